@@ -1,0 +1,3 @@
+from parcpd.cli import main
+
+raise SystemExit(main())

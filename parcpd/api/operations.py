@@ -1,0 +1,69 @@
+"""MTTKRP and reconstruction."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from parcpd.errors import InputError, whole_number
+from parcpd.kernels.buffers import aligned_empty
+from parcpd.kernels.reconstruct import reconstruct_into
+from parcpd.kernels.tree import DimensionTree
+from parcpd.model import Array, CPModel, as_model
+from parcpd.parallel.grid import Grid
+from parcpd.parallel.group import ALONE, Group, group_of
+from parcpd.parallel.threads import sized_threads
+from parcpd.tensor.create import as_tensor, lay_out, working_dtype
+from parcpd.tensor.dense import Tensor
+
+
+def mttkrp(X: Any, factors: Any, mode: int) -> Array:
+    """X's unfolding along `mode` times the Khatri-Rao product of the other factors.
+
+    The whole result is on every process. `factors` may also be a model, whose weights then apply.
+    """
+    tensor = as_tensor(X)
+    layout = tensor.layout
+    with layout.group.sharing_failure():
+        if whole_number("mode", mode, 0) >= tensor.ndim:
+            raise InputError(f"mode is {mode}, but the modes are 0 to {tensor.ndim - 1}")
+        model = model_or_factors(factors, tensor)
+    layout.group.require_same("mode and rank", (int(mode), model.rank))
+    with sized_threads(layout.group):
+        tree = DimensionTree(tensor.block, across_sweeps=False)
+        rows = layout.slabs[mode].sum(tree.mttkrp(mode, layout.own_rows(model.factors)))
+    return layout.all_rows(mode, rows * model.weights)
+
+
+def reconstruct(
+    model: Any, *, comm: Any = None, grid: Any = None, dtype: DTypeLike | None = None
+) -> Tensor:
+    """The model as a distributed tensor."""
+    group = group_of(comm)
+    with group.sharing_failure():
+        model = as_model(model)
+    return Tensor(*_reconstructed(model, group, grid, dtype), model.axes)
+
+
+def reconstruct_locally(model: CPModel) -> Array:
+    return _reconstructed(model, ALONE, None, None)[1]
+
+
+def model_or_factors(factors: Any, tensor: Tensor) -> CPModel:
+    """A model of `tensor`'s shape, from a model or from a bare list of its factors."""
+    is_list = isinstance(factors, list | tuple)
+    is_pair = is_list and len(factors) == 2 and getattr(factors[0], "ndim", 1) < 2
+    return as_model((None, factors) if is_list and not is_pair else factors, tensor.shape)
+
+
+def _reconstructed(
+    model: CPModel, group: Group, grid: Any, dtype: DTypeLike | None
+) -> tuple[Grid, Array]:
+    dtype = working_dtype(np.dtype(np.float64), dtype)
+    layout = lay_out(group, model.shape, grid, dtype)
+    block = aligned_empty(layout.block_shape, dtype)
+    with sized_threads(group):
+        reconstruct_into(block, model.weights, layout.own_rows(model.factors))
+    return layout, block

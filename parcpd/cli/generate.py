@@ -1,0 +1,45 @@
+"""Write a random tensor of known rank, the same on any number of processes.
+
+example:
+  parcpd generate x.npy --shape 100,100,100 --rank 10 --noise 0.01
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from parcpd.cli import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("output", metavar="OUT", help="the tensor file to write")
+    parser.add_argument(
+        "--shape", type=common.integers, required=True, metavar="I,J,K", help="each mode's length"
+    )
+    parser.add_argument("-r", "--rank", type=int, required=True, help="the number of components")
+    parser.add_argument(
+        "--noise",
+        type=float,
+        default=0,
+        help="the norm of Gaussian noise, relative to the model's (default: 0)",
+    )
+    parser.add_argument(
+        "--collinearity",
+        type=float,
+        default=0,
+        help="the correlation between a factor's columns, from 0 to below 1 (default: 0)",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="for the random numbers (default: 0)")
+    common.add_output_arguments(parser)
+    common.add_layout_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from parcpd.io.tensors import check_tensor_output
+    from parcpd.tensor.synthetic import synthetic
+
+    check_tensor_output(arguments.output)
+    common.check_output(arguments.output)
+    names = ("shape", "rank", "noise", "collinearity", "seed", "grid", "dtype")
+    tensor, _ = synthetic(**{name: getattr(arguments, name) for name in names})
+    common.write_tensor(arguments, tensor)

@@ -1,0 +1,29 @@
+"""Write the tensor that a model stands for.
+
+example:
+  parcpd reconstruct model.npz -o fitted.npy
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from parcpd.cli import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model file")
+    parser.add_argument("-o", "--output", required=True, metavar="OUT", help="the file to write")
+    common.add_output_arguments(parser)
+    common.add_layout_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from parcpd.api.operations import reconstruct
+    from parcpd.io.tensors import check_tensor_output
+    from parcpd.model_file import load_model
+
+    common.check_output(arguments.output, arguments.model)
+    check_tensor_output(arguments.output)
+    model = common.world().from_root(lambda: load_model(arguments.model))
+    common.write_tensor(arguments, reconstruct(model, grid=arguments.grid, dtype=arguments.dtype))

@@ -1,0 +1,5 @@
+"""Defaults that the Python interface and the command line share."""
+
+METHOD = "als"
+TOL = 1e-9
+MAX_SWEEPS = 5000

@@ -1,0 +1,1 @@
+"""Arithmetic on one process's block. Nothing here knows about MPI."""

@@ -1,0 +1,32 @@
+"""The vector unit that kernels are compiled for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+LINE_BYTES = 64
+DEPTH = 4  # tensor vectors per register tile
+
+
+@dataclass(frozen=True)
+class Cpu:
+    name: str
+    features: str
+
+    @property
+    def vector_bytes(self) -> int:
+        """Without AVX-512 the budget is 16 vectors of 32 bytes, which NEON's 32 of 16 also hold."""
+        return 64 if "+avx512f" in self.features.split(",") else 32
+
+    @property
+    def tile_columns(self) -> int:
+        """Weight columns per register tile: DEPTH accumulators and one operand for each."""
+        return 6 if self.vector_bytes == 64 else 3
+
+
+@cache
+def host() -> Cpu:
+    import llvmlite.binding as llvm  # small tensors never pay for this import
+
+    return Cpu(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())

@@ -1,0 +1,210 @@
+"""A few words for writing vector loops in Python and compiling them for this CPU with llvmlite."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+from llvmlite import ir
+
+from parcpd.kernels.cpu import Cpu
+
+INT64, INT32, BYTE = ir.IntType(64), ir.IntType(32), ir.IntType(8)
+ELEMENTS = {
+    "float64": (ir.DoubleType(), "f64"),
+    "float32": (ir.FloatType(), "f32"),
+    "bool": (BYTE, "i8"),
+    "int64": (INT64, "i64"),
+}
+Value = Any  # an llvmlite value
+
+
+class Int:
+    """A run-time integer with Python's operators."""
+
+    def __init__(self, builder: ir.IRBuilder, value: Value) -> None:
+        self.builder, self.value = builder, value
+
+    def _apply(self, operation: Callable[..., Value], other: Int | int) -> Int:
+        return Int(self.builder, operation(self.value, _raw(other)))
+
+    def __add__(self, other: Int | int) -> Int:
+        return self._apply(self.builder.add, other)
+
+    def __sub__(self, other: Int | int) -> Int:
+        return self._apply(self.builder.sub, other)
+
+    def __mul__(self, other: Int | int) -> Int:
+        return self._apply(self.builder.mul, other)
+
+    def __floordiv__(self, other: Int | int) -> Int:
+        return self._apply(self.builder.udiv, other)
+
+    def __mod__(self, other: Int | int) -> Int:
+        return self._apply(self.builder.urem, other)
+
+    def __lt__(self, other: Int | int) -> Value:
+        return self.builder.icmp_signed("<", self.value, _raw(other))
+
+    def __gt__(self, other: Int | int) -> Value:
+        return self.builder.icmp_signed(">", self.value, _raw(other))
+
+    def at_most(self, other: Int | int) -> Int:
+        return Int(self.builder, self.builder.select(self < other, self.value, _raw(other)))
+
+
+def _raw(number: Int | int) -> Value:
+    return number.value if isinstance(number, Int) else INT64(number)
+
+
+class Pointer:
+    """An address that advances by elements."""
+
+    def __init__(self, builder: ir.IRBuilder, value: Value, dtype: str) -> None:
+        self.builder, self.value, self.dtype = builder, value, dtype
+
+    def __add__(self, offset: Int | int) -> Pointer:
+        return Pointer(self.builder, self.builder.gep(self.value, [_raw(offset)]), self.dtype)
+
+
+class Kernel:
+    """One function under construction. Its arguments are arrays, then integers.
+
+    Arithmetic is in `dtype`; arrays of a narrower type are widened as they are loaded.
+    """
+
+    def __init__(self, cpu: Cpu, dtype: str, arrays: Sequence[str], integers: int) -> None:
+        self.cpu, self.dtype = cpu, dtype
+        self.lanes = cpu.vector_bytes // np.dtype(dtype).itemsize
+        self.vector = ir.VectorType(ELEMENTS[dtype][0], self.lanes)
+        self.zero = self.vector(None)
+        self.module = ir.Module()
+        types = [ELEMENTS[name][0].as_pointer() for name in arrays] + [INT64] * integers
+        function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), types), "kernel")
+        self.builder = builder = ir.IRBuilder(function.append_basic_block())
+        self.arrays = [Pointer(builder, function.args[i], name) for i, name in enumerate(arrays)]
+        self.integers = [Int(builder, argument) for argument in function.args[len(arrays) :]]
+
+    @contextmanager
+    def loop(self, start: Int | int, stop: Int | int, step: Int | int = 1) -> Iterator[Int]:
+        builder, before = self.builder, self.builder.block
+        test, body, after = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        index = Int(builder, builder.phi(INT64))
+        index.value.add_incoming(_raw(start), before)
+        builder.cbranch(index < stop, body, after)
+        builder.position_at_end(body)
+        yield index
+        index.value.add_incoming((index + step).value, builder.block)
+        builder.branch(test)
+        builder.position_at_end(after)
+
+    def choose(self, condition: Value, yes: Int | int, no: Int | int) -> Int:
+        return Int(self.builder, self.builder.select(condition, _raw(yes), _raw(no)))
+
+    def accumulator(self) -> Value:
+        """A vector variable, set to zero here, that the compiler keeps in a register."""
+        with self.builder.goto_entry_block():
+            variable = self.builder.alloca(self.vector)
+        self.builder.store(self.zero, variable)
+        return variable
+
+    def add_product(self, accumulator: Value, a: Value, b: Value) -> None:
+        name = f"llvm.fmuladd.v{self.lanes}{ELEMENTS[self.dtype][1]}"
+        total = self._call(name, self.vector, a, b, self.builder.load(accumulator))
+        self.builder.store(total, accumulator)
+
+    def first_lanes(self, count: Int | int, lanes: int | None = None) -> Value:
+        """The mask that selects the first `count` lanes."""
+        lanes = lanes or self.lanes
+        positions = ir.VectorType(INT32, lanes)(list(range(lanes)))
+        count = count if isinstance(count, Int) else Int(self.builder, _raw(count))
+        limit = self.builder.trunc(count.at_most(lanes).value, INT32)
+        return self.builder.icmp_signed("<", positions, self._repeat(limit, lanes))
+
+    def load(self, pointer: Pointer, mask: Value = None) -> Value:
+        """A vector. Lanes outside `mask` are zero, and their memory is not touched."""
+        element, suffix = ELEMENTS[pointer.dtype]
+        lanes = self.lanes if mask is None else mask.type.count
+        stored = ir.VectorType(element, lanes)
+        address = self.builder.bitcast(pointer.value, stored.as_pointer())
+        if mask is None:
+            vector = self.builder.load(address, align=1)
+        else:
+            name = f"llvm.masked.load.v{lanes}{suffix}.p0"
+            vector = self._call(name, stored, address, INT32(1), mask, stored(None))
+        if pointer.dtype == self.dtype:
+            return vector
+        widen = self.builder.uitofp if pointer.dtype == "bool" else self.builder.fpext
+        return widen(vector, ir.VectorType(self.vector.element, lanes))
+
+    def store(self, pointer: Pointer, vector: Value, mask: Value = None) -> None:
+        address = self.builder.bitcast(pointer.value, vector.type.as_pointer())
+        if mask is None:
+            self.builder.store(vector, address, align=1)
+        else:
+            name = f"llvm.masked.store.v{vector.type.count}{ELEMENTS[self.dtype][1]}.p0"
+            self._call(name, ir.VoidType(), vector, address, INT32(1), mask)
+
+    def broadcast(self, pointer: Pointer) -> Value:
+        return self._repeat(self.builder.load(pointer.value), self.lanes)
+
+    def prefetch(self, pointer: Pointer) -> None:
+        address = self.builder.bitcast(pointer.value, BYTE.as_pointer())
+        read, all_levels, data = INT32(0), INT32(3), INT32(1)
+        self._call("llvm.prefetch.p0", ir.VoidType(), address, read, all_levels, data)
+
+    def lane_sums(self, vectors: Sequence[Value]) -> Value:
+        """A short vector whose lane i is the sum of vectors[i]; their number is a power of two."""
+        count = len(vectors)
+        while len(vectors) > 1:
+            pairs = zip(vectors[::2], vectors[1::2], strict=True)
+            vectors = [self._add_neighbours(a, b, 2 * self.lanes) for a, b in pairs]
+        total = vectors[0]
+        while total.type.count > count:
+            total = self._add_neighbours(total, total, total.type.count)
+        return total
+
+    def compile(self) -> Callable[..., None]:
+        """The finished function, which takes addresses and integers and releases the GIL."""
+        self.builder.ret_void()
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            cpu=self.cpu.name, features=self.cpu.features, opt=2, jit=True
+        )
+        module = llvm.parse_assembly(str(self.module))
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
+        engine = llvm.create_mcjit_compiler(module, machine)
+        engine.finalize_object()
+        types = [ctypes.c_void_p] * len(self.arrays) + [ctypes.c_int64] * len(self.integers)
+        function: Any = ctypes.CFUNCTYPE(None, *types)(engine.get_function_address("kernel"))
+        function.engine = engine  # owns the machine code
+        return function
+
+    def _add_neighbours(self, a: Value, b: Value, length: int) -> Value:
+        even, odd = (self._shuffle(a, b, range(first, length, 2)) for first in (0, 1))
+        return self.builder.fadd(even, odd)
+
+    def _repeat(self, scalar: Value, lanes: int) -> Value:
+        empty = ir.VectorType(scalar.type, lanes)(ir.Undefined)
+        return self._shuffle(
+            self.builder.insert_element(empty, scalar, INT32(0)), empty, [0] * lanes
+        )
+
+    def _shuffle(self, a: Value, b: Value, lanes: Sequence[int]) -> Value:
+        return self.builder.shuffle_vector(a, b, ir.VectorType(INT32, len(lanes))(list(lanes)))
+
+    def _call(self, name: str, result: ir.Type, *arguments: Value) -> Value:
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = self.module.globals.get(name) or ir.Function(self.module, signature, name)
+        return self.builder.call(function, arguments)

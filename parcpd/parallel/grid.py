@@ -1,0 +1,69 @@
+"""A tensor's shape laid over a grid of processes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from parcpd.errors import InputError, shape_text, whole_numbers
+from parcpd.model import Array
+from parcpd.parallel.group import Group
+from parcpd.partition import Box, Shape, box_shape, choose_grid, share
+
+
+class Grid:
+    """Which block each process holds, and who shares the rows of each mode's factor.
+
+    `slabs[k]` are the processes that hold this one's rows of factor k, and `fibers[k]` those that
+    together hold each of its rows once.
+    """
+
+    def __init__(self, group: Group, shape: Shape, dims: Any = None, fortran: bool = False) -> None:
+        self.group, self.shape, self.chosen = group, shape, dims is None
+        self.dims = choose_grid(shape, group.size, fortran) if dims is None else self._check(dims)
+        self.box = self.box_of(group.index)
+        self.block_shape = box_shape(self.box)
+        self.slabs, self.fibers = [], []
+        everyone, stride = np.arange(group.size), group.size
+        for parts in self.dims:
+            stride //= parts
+            position = everyone // stride % parts
+            self.slabs.append(group.part(tuple(position.tolist())))
+            self.fibers.append(group.part(tuple((everyone - position * stride).tolist())))
+
+    def box_of(self, process: int) -> Box:
+        spans = []
+        for length, parts in zip(self.shape[::-1], self.dims[::-1], strict=True):
+            process, position = divmod(process, parts)
+            spans.append(share(length, parts, position))
+        return tuple(spans[::-1])
+
+    def own_rows(self, factors: Sequence[Array]) -> tuple[Array, ...]:
+        return tuple(factor[span] for factor, span in zip(factors, self.box, strict=True))
+
+    def all_rows(self, mode: int, rows: Array) -> Array:
+        """The whole of a matrix of which each process holds the rows of its block."""
+        whole = np.zeros((self.shape[mode], *rows.shape[1:]))
+        if self.slabs[mode].index == 0:  # one source per row makes every copy identical
+            whole[self.box[mode]] = rows
+        return self.group.sum(whole)
+
+    def inner(self, mode: int, a: Array, b: Array) -> Array:
+        """a.T @ b over all rows of `mode`."""
+        return self.fibers[mode].sum(a.T @ b)
+
+    def _check(self, dims: Any) -> Shape:
+        dims = whole_numbers("grid", dims, 1)
+        if len(dims) != len(self.shape):
+            raise InputError(
+                f"grid {shape_text(dims)} needs {len(self.shape)} entries, one per mode"
+            )
+        if math.prod(dims) != self.group.size:
+            raise InputError(
+                f"grid {shape_text(dims)} needs {math.prod(dims)} processes, "
+                f"but the job has {self.group.size}"
+            )
+        return dims

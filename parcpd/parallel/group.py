@@ -1,0 +1,149 @@
+"""A set of processes and its collectives. A group of one never calls MPI."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from parcpd.errors import InputError
+from parcpd.model import Array
+from parcpd.parallel.launcher import launched_on_node
+from parcpd.parallel.runtime import mpi, world_communicator
+
+T = TypeVar("T")
+
+MESSAGE_ENTRIES = 1 << 27  # Open MPI refuses counts from 2**31
+
+
+class Group:
+    def __init__(self, comm: Any = None) -> None:
+        self.comm = comm
+        self.size: int = 1 if comm is None else comm.size
+        self.index: int = 0 if comm is None else comm.rank
+        self._parts: dict[tuple[int, ...], Group] = {}
+
+    def sum(self, values: Any) -> Array:
+        """The elementwise sum over processes. A C-contiguous array is overwritten with it."""
+        array = np.ascontiguousarray(values)
+        if self.size > 1:
+            for piece in _pieces(array):
+                self.comm.Allreduce(mpi().IN_PLACE, piece)
+        return array
+
+    def broadcast(self, value: T, root: int = 0) -> T:
+        return self._objects.bcast(value, root) if self.size > 1 else value
+
+    def all_gather(self, value: T) -> list[T]:
+        return self._objects.allgather(value) if self.size > 1 else [value]
+
+    def send(self, array: Array, destination: int) -> None:
+        for piece in _pieces(np.ascontiguousarray(array)):
+            self.comm.Send(piece, destination)
+
+    def receive(self, out: Array, source: int) -> None:
+        buffer = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
+        for piece in _pieces(buffer):
+            self.comm.Recv(piece, source)
+        if buffer is not out:
+            out[...] = buffer
+
+    def part(self, colours: tuple[int, ...]) -> Group:
+        """The processes of this one's colour, given the colour of each. Collective at first."""
+        if len(set(colours)) == self.size:
+            return ALONE
+        if len(set(colours)) == 1:
+            return self
+        if colours not in self._parts:
+            self._parts[colours] = Group(self.comm.Split(colours[self.index], self.index))
+        return self._parts[colours]
+
+    @contextmanager
+    def sharing_failure(self) -> Iterator[None]:
+        """Raise on every process if the block, which must not communicate, raises on any."""
+        try:
+            yield
+        except Exception as error:
+            self.sum([1])
+            self.raise_shared(error)
+        if self.sum([0])[0]:
+            self.raise_shared(None)
+
+    def raise_shared(self, error: Exception | None) -> None:
+        """Raise everywhere, once all know that some process holds an error."""
+        report = error and (isinstance(error, InputError), type(error).__name__, str(error))
+        reports = self.all_gather(report)
+        if error is not None:
+            raise error
+        index, (bad_input, kind, text) = next((i, r) for i, r in enumerate(reports) if r)
+        raise InputError(text) if bad_input else RuntimeError(f"process {index}: {kind}: {text}")
+
+    def from_root(self, work: Callable[[], T], root: int = 0) -> T:
+        """Do `work` on one process, and share its value or its failure."""
+        with self.sharing_failure():
+            value: Any = work() if self.index == root else None
+        return self.broadcast(value, root)
+
+    def require_same(self, what: str, value: object) -> None:
+        if len(set(self.all_gather(repr(value)))) > 1:
+            raise InputError(f"every process must pass the same {what}")
+
+    @cached_property
+    def neighbours(self) -> tuple[int, int]:
+        """How many processes share this one's node, and how many share its cores."""
+        cores, launched = own_cores(), launched_on_node()
+        if self.size == 1:
+            return launched, launched if len(cores) == os.cpu_count() else min(launched, len(cores))
+        node = self.comm.Split_type(mpi().COMM_TYPE_SHARED)
+        everyones = node.allgather(cores)
+        node.Free()
+        # A group may be one of several on the node.
+        on_node = max(len(everyones), launched if self.size < mpi().COMM_WORLD.size else 0)
+        return on_node, sum(bool(cores & other) for other in everyones) * on_node // len(everyones)
+
+    @cached_property
+    def _objects(self) -> Any:
+        from mpi4py.util.pkl5 import Intracomm  # has no 2 GB limit
+
+        return Intracomm(self.comm)
+
+    def _free(self) -> None:
+        for group in (*self._parts.values(), self):
+            group.comm.Free()
+
+
+ALONE = Group()
+
+
+def group_of(comm: Any = None) -> Group:
+    """The group of a caller's communicator (default: world), on a private copy of it."""
+    if isinstance(comm, Group):
+        return comm
+    comm = world_communicator() if comm is None else comm
+    if not isinstance(comm, mpi().Intracomm) or not comm:
+        raise InputError(f"comm must be an mpi4py intracommunicator; got {comm!r}")
+    if comm.Get_attr(_group_key()) is None:  # kept with `comm`, as MPI allows few communicators
+        group = Group(comm.Dup())
+        _ = group.neighbours
+        comm.Set_attr(_group_key(), group)
+    return comm.Get_attr(_group_key())
+
+
+def own_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+@cache
+def _group_key() -> int:
+    return mpi().Comm.Create_keyval(delete_fn=lambda comm, key, group: group._free())
+
+
+def _pieces(array: Array) -> list[Array]:
+    flat = array.reshape(-1)
+    return [flat[start : start + MESSAGE_ENTRIES] for start in range(0, flat.size, MESSAGE_ENTRIES)]

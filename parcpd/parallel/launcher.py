@@ -1,0 +1,22 @@
+"""What mpiexec or srun says about this job, known before MPI starts."""
+
+from __future__ import annotations
+
+import os
+
+
+def launched_processes() -> int:
+    return _first_set("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", default=1)
+
+
+def launched_index() -> int:
+    return _first_set("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID", default=0)
+
+
+def launched_on_node() -> int:
+    tasks, nodes = launched_processes(), _first_set("SLURM_STEP_NUM_NODES", default=1)
+    return _first_set("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", default=-(-tasks // nodes))
+
+
+def _first_set(*names: str, default: int) -> int:
+    return next((int(os.environ[name]) for name in names if os.environ.get(name)), default)

@@ -1,0 +1,51 @@
+"""Refusing, before any allocation, what cannot fit in the job's memory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from parcpd.errors import InputError, size_text
+from parcpd.parallel.group import Group
+
+CGROUPS = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+def memory_per_process(group: Group) -> int:
+    return node_memory() // group.neighbours[0]
+
+
+def require_memory(group: Group, size: float, what: str) -> None:
+    """Collective: refuse `what`, which takes `size` bytes on the process that needs most."""
+    with group.sharing_failure():
+        if size > (limit := memory_per_process(group)):
+            raise InputError(
+                f"{what} needs {size_text(size)} of memory per process, "
+                f"but each has {size_text(limit)}"
+            )
+
+
+@cache
+def node_memory() -> int:
+    """The node's memory, or less under a control group or a Slurm allocation."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *_cgroup_limits()]
+    per_node, per_cpu, cpus = (
+        int(os.environ.get(f"SLURM_{name}") or 0)
+        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    if megabytes := per_node or per_cpu * cpus:
+        limits.append(megabytes << 20)
+    return min(limits)
+
+
+def _cgroup_limits() -> Iterator[int]:
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+        _, controller, own = line.split(":", 2)
+        name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
+        for folder in (Path(own), *Path(own).parents) if name else ():
+            file = CGROUPS / controller / folder.relative_to("/") / str(name)
+            if file.exists() and (text := file.read_text().strip()).isdigit():
+                yield int(text)

@@ -1,0 +1,52 @@
+"""Starting MPI, and ending the whole job when one process dies."""
+
+from __future__ import annotations
+
+import sys
+from functools import cache
+from types import TracebackType
+from typing import Any
+
+from parcpd.errors import InputError
+from parcpd.parallel.launcher import launched_processes
+
+
+@cache
+def mpi() -> Any:
+    """The mpi4py.MPI module. Importing it starts MPI, so that waits until a call needs it."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise InputError(
+            "no MPI library could be loaded. On a laptop, install one with `pip install mpich`; on "
+            "a cluster, load the site's MPI module, or set MPI4PY_LIBMPI to its libmpi "
+            f"({str(error).splitlines()[0]})"
+        ) from error
+    if MPI.COMM_WORLD.size > 1:
+        _abort_on_uncaught_exception()
+    return MPI
+
+
+def world_communicator() -> Any:
+    world, launched = mpi().COMM_WORLD, launched_processes()
+    if world.size == 1 and launched > 1:
+        library = " ".join(mpi().Get_library_version().splitlines()[0].split(",")[0].split())
+        raise InputError(
+            f"the launcher started {launched} processes, but each finds itself alone: it does not "
+            f"match the MPI library ({library}). Use that library's own mpiexec, or give srun "
+            "--mpi=pmi2 for MPICH or --mpi=pmix for Open MPI"
+        )
+    return world
+
+
+def _abort_on_uncaught_exception() -> None:
+    """Otherwise the process would wait in MPI_Finalize while the others wait for it."""
+    from mpi4py.run import set_abort_status
+
+    report = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        set_abort_status(error)
+        report(kind, error, trace)
+
+    sys.excepthook = hook

@@ -1,0 +1,85 @@
+"""Geometry: how a shape divides into blocks, and a block into pieces that fit a buffer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+Shape = tuple[int, ...]
+Box = tuple[slice, ...]
+
+WINDOW_ENTRIES = 1 << 21
+# What a sweep spends on each of these, in units of its work on one tensor entry.
+ROW_SENT_COST, ROW_SOLVED_COST = 100, 50
+GRIDS_KEPT = 200
+
+
+def share(length: int, parts: int, index: int) -> slice:
+    """Part `index` of a range divided as evenly as possible. The first part is the largest."""
+    return slice(-(-length * index // parts), -(-length * (index + 1) // parts))
+
+
+def box_shape(box: Box) -> Shape:
+    return tuple(span.stop - span.start for span in box)
+
+
+def largest_block(shape: Shape, grid: Shape) -> Shape:
+    return tuple(-(-length // parts) for length, parts in zip(shape, grid, strict=True))
+
+
+def shifted(box: Box, origin: Box, sign: int = 1) -> Box:
+    """A box within `origin` in the coordinates outside it, or the reverse if `sign` is -1."""
+    steps = (sign * span.start for span in origin)
+    return tuple(slice(s.start + step, s.stop + step) for s, step in zip(box, steps, strict=True))
+
+
+def tiles(box: Box, tile: Sequence[int]) -> Iterator[Box]:
+    """The parts of `box` that lie in each cell of a regular tiling from the origin, in C order."""
+    if 0 in box_shape(box):
+        return iter(())
+    spans = (
+        [
+            slice(max(start, span.start), min(start + step, span.stop))
+            for start in range(span.start // step * step, span.stop, step)
+        ]
+        for span, step in zip(box, tile, strict=True)
+    )
+    return product(*spans)
+
+
+def windows(shape: Shape, limit: int = WINDOW_ENTRIES, strides: Shape = ()) -> Iterator[Box]:
+    """Cover `shape` in C order with boxes that each span about `limit` entries of storage.
+
+    `strides`, in entries, describe storage that is not contiguous in C order.
+    """
+    strides = strides or tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    tile = [max(1, limit // max(1, abs(stride))) for stride in strides]
+    return tiles(tuple(slice(0, length) for length in shape), tile)
+
+
+def choose_grid(shape: Shape, processes: int, fortran: bool = False) -> Shape:
+    """The process grid with the cheapest sweep. Ties go to the modes stored slowest."""
+
+    def cost(grid: Shape) -> tuple[float, list[int]]:
+        block, total = largest_block(shape, grid), math.prod(grid)
+        rows = sum(
+            n * (ROW_SOLVED_COST + ROW_SENT_COST * (1 - parts / total))
+            for n, parts in zip(block, grid, strict=True)
+        )
+        slowest_first = grid[::-1] if fortran else grid
+        return round(math.prod(block) + rows, 3), [-parts for parts in slowest_first]
+
+    grids = [(1,) * len(shape)]
+    for prime in _prime_factors(processes):
+        grown = {(*g[:k], g[k] * prime, *g[k + 1 :]) for g in grids for k in range(len(shape))}
+        grids = sorted(grown, key=cost)[:GRIDS_KEPT]
+    return grids[0]
+
+
+def _prime_factors(number: int) -> list[int]:
+    """Largest first."""
+    for divisor in range(2, math.isqrt(number) + 1):
+        if number % divisor == 0:
+            return [*_prime_factors(number // divisor), divisor]
+    return [number] if number > 1 else []

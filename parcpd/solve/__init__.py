@@ -1,0 +1,1 @@
+"""The sweep, what varies within it, and the driver that repeats it."""

@@ -1,0 +1,49 @@
+"""Metrics: each turns a factor into the probe with which the other modes are updated."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from parcpd.model import Array
+from parcpd.tensor.target import Probe, Target
+
+# Singular values below this fraction of the largest are rounding, and are never inverted.
+CUTOFF = {"float64": 1e-6, "float32": 1e-3}
+
+
+class Metric(Protocol):
+    def probe(self, target: Target, mode: int, A: Array, gram: Array) -> Probe: ...
+
+
+class Euclidean:
+    """Least squares: L = A."""
+
+    def probe(self, target: Target, mode: int, A: Array, gram: Array) -> Probe:
+        return Probe(A, gram, A, gram)
+
+
+@dataclass(frozen=True)
+class Spectral:
+    """With A = U S V.T, L = U f(S) V.T.
+
+    f(s) = s / (s^2 + damping) for the `threshold` largest singular values, and s for the rest.
+    """
+
+    threshold: int
+    damping: float = 0
+
+    def probe(self, target: Target, mode: int, A: Array, gram: Array) -> Probe:
+        squares, V = np.linalg.eigh(gram)
+        inverted = squares > CUTOFF[target.tensor.dtype.name] ** 2 * squares[-1]
+        inverted[: len(squares) - self.threshold] = False
+        s_over_f = np.where(inverted, squares + self.damping, 1)
+        L = A @ ((V / s_over_f) @ V.T)
+        # Z comes from the computed L, so that L's rounding cancels in the solve.
+        Z = target.layout.inner(mode, A, L)
+        return Probe(A, gram, L, Z, (V * s_over_f) @ V.T, s_over_f.max() / s_over_f.min())
+
+
+EUCLIDEAN = Euclidean()

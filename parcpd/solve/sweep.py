@@ -1,0 +1,84 @@
+"""The one sweep loop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from parcpd.model import Array
+from parcpd.solve.metrics import Metric
+from parcpd.solve.rows import solve_rows
+from parcpd.solve.state import State
+from parcpd.tensor.target import Probe, Target
+
+HISTORY_PRECISION = 1e-4  # the least relative accuracy of an error in the history
+
+
+@dataclass(frozen=True)
+class Problem:
+    target: Target
+    tol: float
+
+    @property
+    def modes(self) -> Sequence[int]:
+        return range(len(self.target.layout.shape))
+
+
+def sweep(
+    problem: Problem, weights: Array, start: Sequence[Probe], metric: Metric
+) -> tuple[Array, tuple[Probe, ...]]:
+    """Update each mode n in turn by solving
+
+    A_n (elementwise product of Z_k) = X_(n) (Khatri-Rao product of L_k),  over k != n.
+    """
+    target, probes = problem.target, list(start)
+    for n in problem.modes:
+        Z, M = target.normal_equations(n, probes)
+        weights, A, gram = normalise(target, n, solve_rows(Z, M), probes[n].A)
+        probes[n] = metric.probe(target, n, A, gram)
+    return weights, tuple(probes)
+
+
+def normalise(target: Target, mode: int, A: Array, previous: Array) -> tuple[Array, Array, Array]:
+    """A's column norms, unit columns and their Gram matrix.
+
+    A column that has vanished keeps its `previous` direction, so that it can return.
+    """
+    gram = target.layout.inner(mode, A, A)
+    weights = norms = np.sqrt(gram.diagonal())
+    vanished = norms < 1e-100
+    if vanished.any():
+        A = np.where(vanished, previous, A)
+        gram = target.layout.inner(mode, A, A)
+        weights, norms = np.where(vanished, 0, norms), np.sqrt(gram.diagonal())
+    return weights, A / norms, gram / norms / norms[:, None]
+
+
+def make_probes(target: Target, factors: Sequence[Array], metric: Metric) -> tuple[Probe, ...]:
+    grams = (target.layout.inner(mode, A, A) for mode, A in enumerate(factors))
+    return tuple(metric.probe(target, k, factors[k], gram) for k, gram in enumerate(grams))
+
+
+def assess(problem: Problem, weights: Array, probes: tuple[Probe, ...], before: float) -> State:
+    """The state after a sweep. Its error takes a pass only where the estimate is too coarse.
+
+    That is where it would blur both the step from the error `before` and the tolerance.
+    """
+    factors = tuple(probe.A for probe in probes)
+    error, uncertainty = problem.target.estimate(weights, probes, problem.modes[-1])
+    resolution = max(abs(before - error), (problem.tol or math.inf) * error) / 10
+    if not uncertainty <= min(HISTORY_PRECISION * error, resolution):
+        error, uncertainty = problem.target.error(weights, factors), 0
+    return State(weights, factors, error, uncertainty, probes=probes)
+
+
+def largest_change(target: Target, old: Sequence[Array], new: Sequence[Array]) -> float:
+    """The farthest that any unit column moved."""
+    squares = [
+        ((a - b) ** 2).sum(axis=0) / slab.size
+        for a, b, slab in zip(old, new, target.layout.slabs, strict=True)
+    ]
+    return math.sqrt(target.layout.group.sum(squares).max())

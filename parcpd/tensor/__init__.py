@@ -1,0 +1,1 @@
+"""The distributed dense tensor, and what solvers may ask of it."""

@@ -1,0 +1,111 @@
+"""What a solver asks of a tensor: one mode's normal equations, and a model's error."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from parcpd.errors import InputError
+from parcpd.kernels.khatri_rao import hadamard
+from parcpd.kernels.reconstruct import residual_squares
+from parcpd.kernels.tree import DimensionTree
+from parcpd.model import Array
+from parcpd.tensor.dense import Tensor
+
+# Rounding in <X, Y> and <Y, Y>, relative to the size of their terms. float32's mostly averages out.
+ROUNDING = {"float64": 1e-15, "float32": 3e-8}
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A factor A with unit columns, and what it contributes to the other modes' updates.
+
+    The rows are this process's. Z is A.T @ L and `gram` is A.T @ A, both over all rows. Where L is
+    a mixture of A's columns, A = L @ `unmix`, and `mixing` is that matrix's condition number.
+    """
+
+    A: Array
+    gram: Array
+    L: Array
+    Z: Array
+    unmix: Array | None = None
+    mixing: float = 1
+
+
+class Target:
+    """A tensor divided by its norm, so that no square overflows and errors are relative."""
+
+    def __init__(self, tensor: Tensor, across_sweeps: bool = True) -> None:
+        self.tensor, self.layout, self.norm = tensor, tensor.layout, tensor.survey.norm
+        self.eps = float(np.finfo(tensor.dtype).eps)
+        self.rounding = ROUNDING[tensor.dtype.name]
+        # Half of the scaling comes before the pass and half after, to stay within float32's range.
+        gain = math.ldexp(1, -math.frexp(self.norm)[1] // 2)
+        self.tree, self.rescale = (
+            DimensionTree(tensor.block, across_sweeps, gain),
+            1 / (gain * self.norm),
+        )
+
+    def mttkrp(self, mode: int, matrices: Sequence[Array]) -> Array:
+        rows = self.tree.mttkrp(mode, matrices)
+        rows *= self.rescale
+        return self.layout.slabs[mode].sum(rows)
+
+    def normal_equations(self, mode: int, probes: Sequence[Probe]) -> tuple[Array, Array]:
+        """Z and M of the update A @ Z = M."""
+        Z = hadamard([probe.Z for k, probe in enumerate(probes) if k != mode])
+        return Z, self.mttkrp(mode, [probe.L for probe in probes])
+
+    def error(self, weights: Array, factors: Sequence[Array]) -> float:
+        """The true relative error, from one pass."""
+        squares = residual_squares(self.tensor.block, weights * self.norm, factors, 1 / self.norm)
+        return math.sqrt(self.layout.group.sum([squares])[0])
+
+    def estimate(self, weights: Array, probes: Sequence[Probe], mode: int) -> tuple[float, float]:
+        """The error and a bound on its rounding, with no pass, just after an update of `mode`.
+
+        It expands |X - Y|^2 = 1 - 2 <X, Y> + <Y, Y>, which cancels as the error gets small.
+        """
+        inner, mixing = self._inner_product(weights, probes, mode)
+        terms = [-2 * inner, 0.0, 0.0, mixing == math.inf]
+        if self.layout.group.index == 0:
+            grams, sizes = hadamard([probe.gram for probe in probes]), np.abs(weights)
+            terms[0] += 1 + weights @ grams @ weights
+            terms[1] = 1 + sizes @ np.abs(grams) @ sizes
+        terms[2] = mixing - 1 if mixing < math.inf else 0.0
+        squared, size, excess, unknown = self.layout.group.sum(terms).tolist()
+        if unknown or not squared > 0:
+            return 0.0, math.inf
+        error, mixing = math.sqrt(squared), 1 + excess / self.layout.group.size
+        return error, self.rounding * size * mixing / (2 * error)
+
+    def _inner_product(
+        self, weights: Array, probes: Sequence[Probe], mode: int
+    ) -> tuple[float, float]:
+        """This block's part of <X, Y>, and how much the route to it magnifies rounding."""
+        factors = [probe.A for probe in probes]
+        if self.tensor.block.size == 0:
+            return 0.0, 1
+        if all(probe.L is probe.A for probe in probes):
+            leaf = self.tree.mttkrp(mode, factors)
+            return self.rescale * float(np.vdot(leaf, factors[mode] * weights)), 1
+        first, *others = (probes[k] for k in self.tree.path[0].consumed)
+        if others or first.unmix is None:
+            return 0.0, math.inf
+        crossed = self.tree.cross_products(factors)
+        return self.rescale * float(np.vdot(crossed, first.unmix * weights)), first.mixing
+
+
+def require_fittable(tensor: Tensor) -> None:
+    survey = tensor.survey
+    if survey.first_infinite is not None:
+        raise InputError(f"the tensor has an infinite entry at index {survey.first_infinite}")
+    if survey.missing:
+        raise InputError(f"the tensor has {survey.missing} missing (NaN or masked) entries")
+    if survey.norm == 0:
+        raise InputError("every entry of the tensor is zero, so there is nothing to fit")
+    if not 1e-300 < survey.norm < 1e300:
+        raise InputError(f"the tensor's norm, {survey.norm:.3g}, is outside 1e-300 to 1e300")
