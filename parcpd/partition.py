@@ -12,6 +12,7 @@ Box = tuple[slice, ...]
 WINDOW_ENTRIES = 1 << 21
 # What a sweep spends on each of these, in units of its work on one tensor entry.
 ROW_SENT_COST, ROW_SOLVED_COST = 100, 50
+RUN_COST = 2  # per contiguous run of the whole tensor in a block; short runs are slow to read
 GRIDS_KEPT = 200
 
 
@@ -67,8 +68,11 @@ def choose_grid(shape: Shape, processes: int, fortran: bool = False) -> Shape:
             n * (ROW_SOLVED_COST + ROW_SENT_COST * (1 - parts / total))
             for n, parts in zip(block, grid, strict=True)
         )
-        slowest_first = grid[::-1] if fortran else grid
-        return round(math.prod(block) + rows, 3), [-parts for parts in slowest_first]
+        step = -1 if fortran else 1
+        slowest_first = grid[::step]
+        fastest_cut = max(k for k, parts in enumerate(slowest_first) if parts > 1)
+        runs = math.prod(block[::step][:fastest_cut])
+        return round(math.prod(block) + RUN_COST * runs + rows, 3), [-p for p in slowest_first]
 
     grids = [(1,) * len(shape)]
     for prime in _prime_factors(processes):

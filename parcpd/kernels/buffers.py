@@ -36,5 +36,6 @@ class Scratch:
             stride = size + (STAGGER_BYTES - size) % CACHE_WAY_BYTES
         stride //= self.memory.itemsize
         if self.memory.size < count * stride:
+            self.memory = np.empty(0, self.memory.dtype)  # frees the old before taking the new
             self.memory = aligned_empty((count * stride,), self.memory.dtype)
         return self.memory[: count * stride].reshape(count, stride)[:, :length]

@@ -3,82 +3,105 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from parcpd.kernels import cpu
+from parcpd.kernels.buffers import Scratch
 from parcpd.kernels.workers import in_parts
 from parcpd.model import Array
+from parcpd.partition import share
 
-BAND = 16  # rows streamed at once; the hardware prefetcher follows no more
+BAND = 16  # rows streamed at once
+ALIASED_BAND = 12  # rows whole pages apart share one set of the level-1 cache, which has 12 ways
 CHUNK_BYTES = 4096
-TILES_PER_PANEL = 22  # so that a panel's weights or sums stay in the level-2 cache
+PANEL_RANKS = 128  # so that a panel's weights or sums stay in the level-2 cache
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A range of ranks in register tiles: `wide` of the first width, and the rest one narrower."""
+
+    ranks: slice
+    widths: list[int]
+    wide: int
+    kernel: Callable[..., None]
 
 
 def contract_middle(x: Array, weights: Array, out: Array, compiled: bool) -> None:
     """out[r, p, q] = sum over j of x[p, j, q] * weights[j, r]."""
-    pages, _, columns = x.shape
-    panels = list(_panels("middle_kernel", x, out)) if compiled else []
+    pages, length, columns = x.shape
+    band = BAND if columns * x.itemsize % 4096 else ALIASED_BAND
+    panels = list(_panels(x, out, along_rank=False)) if compiled else []
+    weights = weights.astype(out.dtype, copy=False)
 
     def run(x: Array, out: Array) -> None:
         if not compiled:
             np.matmul(weights.T, x, out=out.swapaxes(0, 1))
-        for panel, kernel, wide in panels:
-            w, sums = np.ascontiguousarray(weights[:, panel]), out[panel]
-            sizes = (*x.shape, *strides, _strides(out)[0], len(sums), wide)
-            kernel(*_addresses(x, w, sums), *sizes, BAND, _chunk(out))
+        for panel in panels:
+            w, sums = np.ascontiguousarray(weights[:, panel.ranks]), out[panel.ranks]
+            sizes = (*x.shape, length * columns, columns, _strides(out)[0], len(sums), panel.wide)
+            panel.kernel(*_addresses(x, w, sums), *sizes, band, CHUNK_BYTES // out.itemsize)
 
-    strides = (x[0].size, columns)
     if pages * 32 > columns:
         in_parts(lambda part: run(x[part], out[:, part]), pages, x.size)
     else:
         in_parts(lambda part: run(x[..., part], out[..., part]), columns, x.size, unit=64)
 
 
-def contract_outer(x: Array, weights: Array, out: Array, compiled: bool) -> None:
-    """out[r, j] = sum over p and q of x[p, j, q] * weights[r, (p, q)]. BLAS needs one p."""
+def contract_outer(x: Array, weights: Array, out: Array, compiled: bool, scratch: Scratch) -> None:
+    """out[r, j] = sum over p and q of x[p, j, q] * weights[(p, q), r]. BLAS needs one p."""
     pages, length, columns = x.shape
-    panels = list(_panels("outer_kernel", x, out)) if compiled else []
-    blocking = max(1, _chunk(out) // columns), outer_chunk(columns, out.itemsize)
+    if not compiled:
+        w = weights.T.astype(out.dtype, copy=False)
+        in_parts(lambda j: np.matmul(w, x[0, j].T, out=out[:, j]), length, x.size, unit=16)
+        return
+    chunk = CHUNK_BYTES // out.itemsize
 
-    def run(rows: slice) -> None:
-        if not compiled:
-            np.matmul(weights, x[0, rows].T, out=out[:, rows])
-        for panel, kernel, wide in panels:
-            w, sums = weights[panel], out[panel, rows]
-            strides = (length * columns, _strides(w)[0], _strides(out)[0])
-            sizes = (pages, sums.shape[1], columns, *strides, len(w), wide)
-            kernel(*_addresses(x[:, rows], w, sums), *sizes, *blocking)
+    def run(panel: Panel, w: Array, rows: slice) -> None:
+        sums = out[panel.ranks, rows]
+        sizes = (pages, sums.shape[1], columns, length * columns, _strides(out)[0], len(sums))
+        tiling = (sum(panel.widths), panel.wide, max(1, chunk // columns), chunk)
+        panel.kernel(*_addresses(x[:, rows], w, sums), *sizes, *tiling)
 
-    in_parts(run, length, x.size, unit=16)
-
-
-def outer_chunk(columns: int, itemsize: int) -> int:
-    """The length of equal chunks, of whole cache lines, that are each near CHUNK_BYTES."""
-    count, line = max(1, round(columns * itemsize / CHUNK_BYTES)), cpu.LINE_BYTES // itemsize
-    return -(-columns // (count * line)) * line
+    for panel in _panels(x, out, along_rank=True):
+        packed = _packed(weights[:, panel.ranks], panel.widths, scratch)
+        in_parts(partial(run, panel, packed), length, x.size, unit=16)
 
 
-def _panels(name: str, x: Array, out: Array) -> Iterator[tuple[slice, Callable[..., None], int]]:
-    """Divide the rank into panels and those into tiles whose widths differ by one at most.
-
-    Yields each panel, its kernel and its number of wide tiles.
-    """
+def _panels(x: Array, out: Array, along_rank: bool) -> Iterator[Panel]:
     from parcpd.kernels import tiles  # imports LLVM
 
     host, rank = cpu.host(), len(out)
-    count = -(-rank // (TILES_PER_PANEL * host.tile_columns))
+    if along_rank:
+        build, unit = tiles.outer_kernel, host.vector_bytes // out.itemsize
+        widest, lines = cpu.TILE_VECTORS, host.tile_rows
+    else:
+        build, unit, widest, lines = tiles.middle_kernel, 1, host.tile_columns, cpu.DEPTH
+    count = -(-rank // (PANEL_RANKS * host.vector_bytes // 64))
     for index in range(count):
-        panel = slice(rank * index // count, rank * (index + 1) // count)
-        columns = panel.stop - panel.start
-        tile_count = -(-columns // host.tile_columns)
-        width, fetches = -(-columns // tile_count), -(-cpu.DEPTH // tile_count)
-        kernel = getattr(tiles, name)(host, x.dtype.name, out.dtype.name, width, fetches)
-        yield panel, kernel, columns - tile_count * (width - 1)
+        units = share(-(-rank // unit), count, index)
+        total = units.stop - units.start
+        tile_count = -(-total // widest)
+        width = -(-total // tile_count)
+        wide = total - tile_count * (width - 1)
+        kernel = build(host, x.dtype.name, out.dtype.name, width, -(-lines // tile_count))
+        widths = [width] * wide + [width - 1] * (tile_count - wide)
+        yield Panel(slice(units.start * unit, units.stop * unit), widths, wide, kernel)
 
 
-def _chunk(out: Array) -> int:
-    return CHUNK_BYTES // out.itemsize
+def _packed(weights: Array, widths: list[int], scratch: Scratch) -> Array:
+    """The columns of each tile in turn, the last padded with zeros to whole vectors."""
+    rows, lanes = len(weights), cpu.host().vector_bytes // scratch.memory.itemsize
+    packed = scratch.rows(1, rows * sum(widths) * lanes)[0]
+    for first, last in pairwise(accumulate((width * lanes for width in widths), initial=0)):
+        tile, columns = packed[first * rows : last * rows].reshape(rows, -1), weights[:, first:last]
+        tile[:, : columns.shape[1]] = columns
+        tile[:, columns.shape[1] :] = 0
+    return packed
 
 
 def _strides(array: Array) -> tuple[int, ...]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 
 LINE_BYTES = 64
-DEPTH = 4  # tensor vectors per register tile
+DEPTH = 4  # vectors per register tile, where they run along the tensor
+TILE_VECTORS = 3  # and where they run along the rank
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ class Cpu:
     def tile_columns(self) -> int:
         """Weight columns per register tile: DEPTH accumulators and one operand for each."""
         return 6 if self.vector_bytes == 64 else 3
+
+    @property
+    def tile_rows(self) -> int:
+        """Tensor rows per register tile, where each has TILE_VECTORS accumulators."""
+        return self.vector_bytes // 8
 
 
 @cache

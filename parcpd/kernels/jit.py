@@ -159,16 +159,19 @@ class Kernel:
         read, all_levels, data = INT32(0), INT32(3), INT32(1)
         self._call("llvm.prefetch.p0", ir.VoidType(), address, read, all_levels, data)
 
-    def lane_sums(self, vectors: Sequence[Value]) -> Value:
-        """A short vector whose lane i is the sum of vectors[i]; their number is a power of two."""
-        count = len(vectors)
-        while len(vectors) > 1:
-            pairs = zip(vectors[::2], vectors[1::2], strict=True)
-            vectors = [self._add_neighbours(a, b, 2 * self.lanes) for a, b in pairs]
-        total = vectors[0]
-        while total.type.count > count:
-            total = self._add_neighbours(total, total, total.type.count)
-        return total
+    def transposed(self, vectors: Sequence[Value]) -> list[Value]:
+        """Short vectors of which number i holds lane i of each of `vectors`, a power of two."""
+        count, half = len(vectors), self.lanes // 2
+        zipped = [lane + side for lane in range(half) for side in (0, self.lanes)]
+        for _ in range(count.bit_length() - 1):
+            pairs = zip(vectors[: count // 2], vectors[count // 2 :], strict=True)
+            vectors = [
+                self._shuffle(a, b, [first + lane for lane in zipped])
+                for a, b in pairs
+                for first in (0, half)
+            ]
+        pieces = [range(start, start + count) for start in range(0, self.lanes, count)]
+        return [self._shuffle(vector, vector, piece) for vector in vectors for piece in pieces]
 
     def compile(self) -> Callable[..., None]:
         """The finished function, which takes addresses and integers and releases the GIL."""
@@ -190,10 +193,6 @@ class Kernel:
         function: Any = ctypes.CFUNCTYPE(None, *types)(engine.get_function_address("kernel"))
         function.engine = engine  # owns the machine code
         return function
-
-    def _add_neighbours(self, a: Value, b: Value, length: int) -> Value:
-        even, odd = (self._shuffle(a, b, range(first, length, 2)) for first in (0, 1))
-        return self.builder.fadd(even, odd)
 
     def _repeat(self, scalar: Value, lanes: int) -> Value:
         empty = ir.VectorType(scalar.type, lanes)(ir.Undefined)

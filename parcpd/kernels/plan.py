@@ -12,15 +12,16 @@ from functools import lru_cache
 
 import numpy as np
 
-from parcpd.kernels.contract import BAND, CHUNK_BYTES, outer_chunk
+from parcpd.kernels.contract import BAND, CHUNK_BYTES
 from parcpd.kernels.cpu import DEPTH, LINE_BYTES
 
 SECONDS_PER_BYTE = 1 / 30e9
-SECONDS_PER_VECTOR_PRODUCT = 1 / 7e9  # one fused multiply-add on a cache line of numbers
+SECONDS_PER_VECTOR_PRODUCT = 1 / 8e9  # one fused multiply-add on a cache line of numbers
 SECONDS_PER_CALL = 5e-6
 COMPILE_FROM_ENTRIES = 1 << 19  # on smaller blocks, compiling takes longer than it saves
-# Intermediates may take this much before the plan gives up speed to shrink them.
-SPARE_FRACTION, SPARE_BYTES, SECONDS_PER_EXCESS_BYTE = 0.1, 100e6, 1e-7
+# Intermediates may take this much, and above LOW_RANK more in proportion, before the plan gives
+# up speed to shrink them.
+SPARE_FRACTION, SPARE_BYTES, LOW_RANK, SECONDS_PER_EXCESS_BYTE = 0.1, 60e6, 16, 1e-7
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def plan_passes(
         [_best_pass(shape, fortran, itemsize, rank, first, count) for count in range(1, order)]
         for first in range(order)
     ]
-    spare = SPARE_BYTES + SPARE_FRACTION * math.prod(shape) * itemsize
+    spare = (SPARE_BYTES + SPARE_FRACTION * math.prod(shape) * itemsize) * max(1, rank / LOW_RANK)
     costs = np.array(
         [
             [p.seconds + SECONDS_PER_EXCESS_BYTE * max(0, p.work_bytes - spare) for p in row]
@@ -130,12 +131,16 @@ def _kernel_seconds(
     pages, length, columns = view
     lanes, row_bytes = LINE_BYTES // itemsize, columns * itemsize
     if keeps_middle:
-        chunks = pages * columns / min(pages * columns, outer_chunk(pages * columns, itemsize))
-        vectors = -(-length // DEPTH) * DEPTH * (pages * (-(-columns // lanes) + 0.5) + 5 * chunks)
-        scattered = pages > 1 or row_bytes > 1.5 * CHUNK_BYTES
+        stores = -(-pages * row_bytes // CHUNK_BYTES)
+        vectors = max(1.15, -(-rank // lanes))  # one vector per entry is bound by its loads
+        products = -(-length // 8) * 8 * vectors * (pages * (columns + 1) + 6 * stores)
+        slowdown = 1.2 + (0 if pages == 1 else 400 / row_bytes)
     else:
         strips, tail = divmod(columns, DEPTH * lanes)
-        vectors = pages * (length + -(-length // BAND)) * (strips * DEPTH + 1.6 * -(-tail // lanes))
-        scattered = row_bytes > CHUNK_BYTES
-    reading = math.prod(view) * itemsize * SECONDS_PER_BYTE * (1.35 if scattered else 1.05)
-    return (reading**4 + (vectors * rank * SECONDS_PER_VECTOR_PRODUCT) ** 4) ** 0.25
+        vectors = strips * DEPTH + 1.6 * -(-tail // lanes)
+        products = pages * (length + 1.5 * -(-length // BAND)) * vectors * rank
+        aliased = math.gcd(row_bytes, 4096) / 4096
+        products *= 1 + 0.25 * aliased
+        slowdown = 1 if row_bytes <= CHUNK_BYTES else 1.15 + 0.3 * aliased
+    reading = math.prod(view) * itemsize * SECONDS_PER_BYTE * slowdown
+    return (reading**6 + (products * SECONDS_PER_VECTOR_PRODUCT) ** 6) ** (1 / 6)

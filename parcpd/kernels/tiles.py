@@ -1,7 +1,7 @@
 """The compiled passes. Each reads the tensor once, where it lies.
 
-They hold a register tile of `DEPTH` tensor vectors by a few weight columns. Vectors run along the
-tensor, so no rank is padded, and each tile prefetches its share of the next piece of the tensor.
+They hold a tile of sums in vector registers, and each tile prefetches its share, `fetches` cache
+lines at a time, of the next piece of the tensor.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ import numpy as np
 
 from parcpd.kernels.cpu import DEPTH, LINE_BYTES, Cpu
 from parcpd.kernels.jit import Int, Kernel, Pointer, Value
+
+STRIPS_AHEAD = 4
 
 
 def _column_tiles(k: Kernel, width: int, wide: Int, rank: Int) -> Iterator[tuple[Int, Int, int]]:
@@ -32,7 +34,7 @@ def _column_tiles(k: Kernel, width: int, wide: Int, rank: Int) -> Iterator[tuple
 def middle_kernel(
     cpu: Cpu, source: str, dtype: str, width: int, fetches: int
 ) -> Callable[..., None]:
-    """out[r, p, q] = sum over j of x[p, j, q] * w[j, r].
+    """out[r, p, q] = sum over j of x[p, j, q] * w[j, r], with vectors along q.
 
     It streams `band` values of j at a time, over `chunk` values of q.
     """
@@ -71,11 +73,14 @@ def middle_kernel(
         with k.loop(0, length, band) as first:
             last = (first + band).at_most(length)
             following = k.choose(stop < columns, chunk, x_page - start) - first * x_row
-            ahead = k.choose(last < length, band * x_row, following)
+            # Prefetching runs a few strips ahead along the rows, and then on to the next band.
+            lead = (stop - start).at_most(STRIPS_AHEAD * strip)
+            wrapped = k.choose(last < length, band * x_row, following) + lead - (stop - start)
             with k.loop(start, whole, strip) as q:
+                ahead = k.choose(q + lead < stop, lead, wrapped)
                 tiles(page + q, out_page + q, first, last, ahead, None)
             with k.loop(whole, stop, k.lanes) as q:
-                tiles(page + q, out_page + q, first, last, ahead, k.first_lanes(stop - q))
+                tiles(page + q, out_page + q, first, last, wrapped, k.first_lanes(stop - q))
     return k.compile()
 
 
@@ -83,44 +88,46 @@ def middle_kernel(
 def outer_kernel(
     cpu: Cpu, source: str, dtype: str, width: int, fetches: int
 ) -> Callable[..., None]:
-    """out[r, j] = sum over p and q of x[p, j, q] * w[r, p, q].
+    """out[r, j] = sum over p and q of x[p, j, q] * w[p, q, r], with vectors along r.
 
-    The weights of `band` values of p and `chunk` values of q stay in cache while j runs.
+    `w` is padded to whole vectors and stored tile by tile. The weights of `band` values of p and
+    `chunk` values of q stay in cache while j runs.
     """
     k = Kernel(cpu, dtype, [source, dtype, dtype], 10)
     x, w, out = k.arrays
-    pages, length, columns, x_page, w_rank, out_rank, rank, wide, band, chunk = k.integers
+    pages, length, columns, x_page, out_rank, rank, vectors, wide, band, chunk = k.integers
+    height, line = cpu.tile_rows, LINE_BYTES // np.dtype(source).itemsize
+
+    def add_to_out(sums: list[Value], first_rank: Int, j: Int, earlier: Value) -> None:
+        present = k.first_lanes(length - j, height)
+        for lane, dots in enumerate(k.transposed([k.builder.load(total) for total in sums])):
+            with k.builder.if_then(first_rank + lane < rank):
+                place = out + (first_rank + lane) * out_rank + j
+                k.prefetch(place + 2 * k.lanes)
+                k.store(place, k.builder.fadd(dots, k.load(place, earlier)), present)
 
     with k.loop(0, pages, band) as first, k.loop(0, columns, chunk) as start:
         last, stop = (first + band).at_most(pages), (start + chunk).at_most(columns)
-        whole = stop - (stop - start) % k.lanes
-        tail = k.first_lanes(stop - whole)
-        with k.loop(0, length, DEPTH) as j:
+        with k.loop(0, length, height) as j:
             # Rows past the end repeat the last one, and are masked out when stored.
-            rows = [(j + i).at_most(length - 1) * columns for i in range(DEPTH)]
-            present = k.first_lanes(length - j, DEPTH)
-            earlier = k.first_lanes(k.choose(first + start > 0, length - j, 0), DEPTH)
-            for tile, r, count in _column_tiles(k, width, wide, rank):
-                sums = [[k.accumulator() for _ in range(count)] for _ in rows]
-                fetched = [
-                    (j + DEPTH + (tile * fetches + i) % DEPTH) * columns for i in range(fetches)
-                ]
-                with k.loop(first, last) as p:
-                    page, w_tile = x + p * x_page, w + r * w_rank + p * columns
-                    for low, high, mask in (start, whole, None), (whole, stop, tail):
-                        with k.loop(low, high, k.lanes) as q:
-                            for offset in fetched:
-                                k.prefetch(page + offset + q)
-                            weights = [k.load(w_tile + w_rank * c + q, mask) for c in range(count)]
-                            for row, totals in zip(rows, sums, strict=True):
-                                entries = k.load(page + row + q, mask)
-                                for weight, total in zip(weights, totals, strict=True):
-                                    k.add_product(total, entries, weight)
-                for c in range(count):
-                    place = out + (r + c) * out_rank + j
-                    k.prefetch(place + 2 * k.lanes)
-                    dots = k.lane_sums([k.builder.load(totals[c]) for totals in sums])
-                    k.store(place, k.builder.fadd(dots, k.load(place, earlier)), present)
+            rows = [(j + i).at_most(length - 1) * columns for i in range(height)]
+            earlier = k.first_lanes(k.choose(first + start > 0, length - j, 0), height)
+            for tile, v, count in _column_tiles(k, width, wide, vectors):
+                sums = [[k.accumulator() for _ in rows] for _ in range(count)]
+                fetched = [j + height + (tile * fetches + i) % height for i in range(fetches)]
+                with k.loop(first, last) as p, k.loop(start, stop, line) as line_start:
+                    page = x + p * x_page
+                    for row in fetched:
+                        k.prefetch(page + row * columns + line_start)
+                    with k.loop(line_start, (line_start + line).at_most(stop)) as q:
+                        w_row = w + (v * pages * columns + (p * columns + q) * count) * k.lanes
+                        weights = [k.load(w_row + c * k.lanes) for c in range(count)]
+                        for i, row in enumerate(rows):
+                            entry = k.broadcast(page + row + q)
+                            for weight, totals in zip(weights, sums, strict=True):
+                                k.add_product(totals[i], entry, weight)
+                for c, totals in enumerate(sums):
+                    add_to_out(totals, (v + c) * k.lanes, j, earlier)
     return k.compile()
 
 

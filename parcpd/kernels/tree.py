@@ -93,12 +93,9 @@ class DimensionTree:
         x = (self.block.T if self.fortran else self.block).reshape(step.view)
         sums = self._sums.rows(rank, x.size // len(product))
         if step.keeps_middle:
-            weights = self._weights.rows(rank, len(product))
-            weights[...] = product.T
-            contract_outer(x, weights, sums, step.compiled)
+            contract_outer(x, product, sums, step.compiled, self._weights)
         else:
-            out = sums.reshape(rank, len(x), -1)
-            contract_middle(x, product.astype(self.dtype, copy=False), out, step.compiled)
+            contract_middle(x, product, sums.reshape(rank, len(x), -1), step.compiled)
         return Partial(sums, step.kept, {k: matrices[k] for k in modes})
 
     def _narrow(

@@ -101,7 +101,7 @@ def lay_out(group: Group, shape: Any, grid: Any, dtype: np.dtype, fortran: bool 
         grid = None if grid is None else whole_numbers("grid", grid, 1)
     group.require_same("shape and grid", (shape, grid))
     layout = Grid(group, shape, grid, fortran)
-    what = f"a {shape_text(shape)} tensor ({size_text(math.prod(shape) * dtype.itemsize)})"
+    what = f"a {shape_text(shape)} {dtype} tensor ({size_text(math.prod(shape) * dtype.itemsize)})"
     require_memory(group, math.prod(largest_block(shape, layout.dims)) * dtype.itemsize, what)
     return layout
 

@@ -1,0 +1,65 @@
+import json
+
+import numpy as np
+import pytest
+import pyttb
+import tensorly
+from support import WORLD, full, gaussian_factors, low_rank, spread
+
+import parcpd
+from parcpd import InputError
+
+
+def test_saving_from_every_process_at_once(folder):
+    result = parcpd.cp(spread(low_rank((5, 4, 3), 2)), 2, max_sweeps=3)
+    result.model.save(folder / "model.npz")
+    WORLD.Barrier()
+    assert [path.name for path in folder.iterdir()] == ["model.npz"]
+    with np.load(folder / "model.npz") as npz:
+        assert set(npz) == {"weights", "format_version", "metadata"} | {
+            f"factor_{k}" for k in range(3)
+        }
+        metadata = json.loads(str(npz["metadata"]))
+    assert metadata["rel_error"] == result.rel_error
+    assert len(metadata["history"]) == metadata["options"]["max_sweeps"] == 3
+    loaded = parcpd.load_model(folder / "model.npz")
+    np.testing.assert_array_equal(loaded.to_array(), result.model.to_array())
+    assert loaded.metadata == result.model.metadata
+
+
+@pytest.mark.serial
+def test_models_of_other_libraries_are_accepted():
+    weights, factors = np.array([2.0, 3]), gaussian_factors((5, 4, 3), 2)
+    for model in tensorly.cp_tensor.CPTensor((weights, factors)), pyttb.ktensor(factors, weights):
+        np.testing.assert_allclose(parcpd.reconstruct(model).gather(), full(factors, weights))
+    ours = parcpd.CPModel(weights, factors)
+    np.testing.assert_allclose(ours.to_pyttb().full().data, full(factors, weights))
+    np.testing.assert_allclose(tensorly.cp_to_tensor(ours), full(factors, weights))
+
+
+@pytest.mark.serial
+def test_a_failed_save_keeps_the_old_file(folder, monkeypatch):
+    model = parcpd.CPModel(None, gaussian_factors((5, 4), 2))
+    (folder / "m.npz").write_text("old")
+
+    def disk_full(*arguments, **arrays):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(np, "savez", disk_full)
+    with pytest.raises(InputError, match="No space"):
+        model.save(folder / "m.npz")
+    assert [path.read_text() for path in folder.iterdir()] == ["old"]
+
+
+@pytest.mark.serial
+def test_damaged_and_newer_model_files_are_refused(folder):
+    path = folder / "m.npz"
+    parcpd.CPModel(None, gaussian_factors((5, 4), 2)).save(path)
+    saved, arrays = path.read_bytes(), dict(np.load(path))
+    for keep in 0, 100, len(saved) - 10:
+        path.write_bytes(saved[:keep])
+        with pytest.raises(InputError, match=r"m\.npz"):
+            parcpd.load_model(path)
+    np.savez(path, **arrays | {"format_version": 99})
+    with pytest.raises(InputError, match="upgrade"):
+        parcpd.load_model(path)
