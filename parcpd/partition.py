@@ -12,7 +12,7 @@ Box = tuple[slice, ...]
 WINDOW_ENTRIES = 1 << 21
 # What a sweep spends on each of these, in units of its work on one tensor entry.
 ROW_SENT_COST, ROW_SOLVED_COST = 100, 50
-RUN_COST = 2  # per contiguous run of the whole tensor in a block; short runs are slow to read
+SLACK = 0.01  # differences this small give way to cutting slow modes, which keeps rows long
 GRIDS_KEPT = 200
 
 
@@ -60,7 +60,7 @@ def windows(shape: Shape, limit: int = WINDOW_ENTRIES, strides: Shape = ()) -> I
 
 
 def choose_grid(shape: Shape, processes: int, fortran: bool = False) -> Shape:
-    """The process grid with the cheapest sweep. Ties go to the modes stored slowest."""
+    """The process grid with the cheapest sweep."""
 
     def cost(grid: Shape) -> tuple[float, list[int]]:
         block, total = largest_block(shape, grid), math.prod(grid)
@@ -68,11 +68,10 @@ def choose_grid(shape: Shape, processes: int, fortran: bool = False) -> Shape:
             n * (ROW_SOLVED_COST + ROW_SENT_COST * (1 - parts / total))
             for n, parts in zip(block, grid, strict=True)
         )
-        step = -1 if fortran else 1
-        slowest_first = grid[::step]
+        slowest_first = grid[::-1] if fortran else grid
         fastest_cut = max(k for k, parts in enumerate(slowest_first) if parts > 1)
-        runs = math.prod(block[::step][:fastest_cut])
-        return round(math.prod(block) + RUN_COST * runs + rows, 3), [-p for p in slowest_first]
+        entries = max(math.prod(block), (1 + SLACK) * math.prod(shape) / total)
+        return entries + rows * (1 + SLACK * fastest_cut), [-parts for parts in slowest_first]
 
     grids = [(1,) * len(shape)]
     for prime in _prime_factors(processes):
