@@ -12,6 +12,10 @@ class InputError(ValueError):
     """Bad input. A collective call raises it on every process."""
 
 
+class NoFixedPoint(InputError):
+    """An iteration did not settle on this input."""
+
+
 def whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number, at least {least}; got {value!r}")

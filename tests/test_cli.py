@@ -93,3 +93,16 @@ def test_help_is_printed_once_and_loads_nothing_heavy():
     imports = run_python("-X", "importtime", "-m", "parcpd", "--help").stderr
     assert "argparse" in imports
     assert "numpy" not in imports
+
+
+def test_metrics_and_thresholds(folder, array):
+    variances = np.linspace(1, 9, 8)
+    np.save(folder / "v.npy", variances)
+    for arguments, method in (
+        ("--metric 1=v.npy", parcpd.Mahalanobis([None, variances, None])),
+        ("--threshold 2", parcpd.Hybrid(2)),
+    ):
+        done = run_cli(*f"fit x.npy -r 3 --max-sweeps 4 --json {arguments}".split(), cwd=folder)
+        expected = parcpd.cp(array, 3, method=method, max_sweeps=4).rel_error
+        assert json.loads(done.stdout)["rel_error"] == pytest.approx(expected)
+    assert_refused(run_cli("fit", "x.npy", "-r", 3, "--metric", "0=v.npy", cwd=folder), "size 8")

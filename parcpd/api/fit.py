@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from parcpd.api.options import METHODS, Options, check_options
+from parcpd.api.options import Options, check_options
 from parcpd.api.progress import progress_display
 from parcpd.model import CPModel, canonical
 from parcpd.parallel.memory import require_memory
@@ -54,7 +54,7 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
 
     Options, described in docs/python.md:
 
-    - method: "als" or "amdm".
+    - method: "als", "amdm", "hybrid", "opt", `Hybrid(threshold)` or `Mahalanobis(metrics)`.
     - init: "random", "svd" or a model; seed chooses the random numbers.
     - tol, max_sweeps, max_seconds: when to stop; tol=0 turns the convergence test off.
     - callback: called with each `Sweep`; True on any process stops the fit.
@@ -75,8 +75,8 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
 
 
 def _fit(tensor: Tensor, options: Options, began: float) -> Result:
-    group, method = tensor.layout.group, METHODS[options.method](options.rank)
-    problem = Problem(Target(tensor), options.tol)
+    group, method = tensor.layout.group, options.phases(tensor.layout)
+    problem = Problem(Target(tensor, method.across_sweeps), options.tol)
     start = starting_state(problem.target, options.rank, options.init, options.seed, 0)
     run = Run(start, start)
     with progress_display(options.progress and group.index == 0, options.max_sweeps) as show:

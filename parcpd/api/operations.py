@@ -1,4 +1,4 @@
-"""MTTKRP and reconstruction."""
+"""MTTKRP, the gradient and reconstruction."""
 
 from __future__ import annotations
 
@@ -15,8 +15,13 @@ from parcpd.model import Array, CPModel, as_model
 from parcpd.parallel.grid import Grid
 from parcpd.parallel.group import ALONE, Group, group_of
 from parcpd.parallel.threads import sized_threads
+from parcpd.solve.driver import REPORTED_PRECISION
+from parcpd.solve.lbfgs import gradients
+from parcpd.solve.metrics import EUCLIDEAN
+from parcpd.solve.sweep import make_probes
 from parcpd.tensor.create import as_tensor, lay_out, working_dtype
 from parcpd.tensor.dense import Tensor
+from parcpd.tensor.target import Target, require_finite
 
 
 def mttkrp(X: Any, factors: Any, mode: int) -> Array:
@@ -35,6 +40,30 @@ def mttkrp(X: Any, factors: Any, mode: int) -> Array:
         tree = DimensionTree(tensor.block, across_sweeps=False)
         rows = layout.slabs[mode].sum(tree.mttkrp(mode, layout.own_rows(model.factors)))
     return layout.all_rows(mode, rows * model.weights)
+
+
+def gradient(X: Any, factors: Any) -> tuple[float, list[Array]]:
+    """f = |X - model|^2 / 2 and its whole derivative in each factor, from two passes over X.
+
+    Near an exact fit, where f would cancel, it takes a third. If `factors` is a model, its weights
+    are constants.
+    """
+    tensor = as_tensor(X)
+    layout = tensor.layout
+    with layout.group.sharing_failure():
+        model = model_or_factors(factors, tensor)
+    layout.group.require_same("rank", model.rank)
+    require_finite(tensor)
+    with sized_threads(layout.group):
+        target = Target(tensor, across_sweeps=False)
+        weights = model.weights / target.norm
+        probes = make_probes(target, layout.own_rows(model.factors), EUCLIDEAN)
+        parts = gradients(target, weights, probes, range(tensor.ndim))
+        error, uncertainty = target.estimate(weights, probes, tensor.ndim - 1)
+        if not uncertainty < max(REPORTED_PRECISION, 100 * target.eps) * error:
+            error = target.error(weights, [probe.A for probe in probes])
+    whole = [layout.all_rows(k, part * target.norm * target.norm) for k, part in enumerate(parts)]
+    return (error * target.norm) * (error * target.norm) / 2, whole
 
 
 def reconstruct(

@@ -12,9 +12,12 @@ import os
 import sys
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from parcpd import defaults
 from parcpd.cli import common
+from parcpd.errors import InputError
+from parcpd.files import explained
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +32,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     method = parser.add_argument_group("method")
     method.add_argument(
         "--method",
-        choices=["als", "amdm"],
-        default=defaults.METHOD,
-        help="als is least squares; amdm finds exact models in a few sweeps (default: %(default)s)",
+        choices=defaults.METHODS,
+        help="als is least squares; amdm finds exact models in a few sweeps; hybrid goes from amdm "
+        f"to als; opt is L-BFGS (default: {defaults.METHOD})",
+    )
+    method.add_argument(
+        "--threshold",
+        type=int,
+        metavar="T",
+        help="hold the hybrid at T inverted singular values: 0 is ALS, and the rank is plain AMDM",
+    )
+    method.add_argument(
+        "--metric",
+        action="append",
+        metavar="MODE=FILE",
+        help="a Mahalanobis fit, with this mode's covariance matrix or variances in an .npy file; "
+        "repeat it for other modes",
     )
     method.add_argument(
         "--init",
@@ -73,7 +89,7 @@ def run(arguments: argparse.Namespace) -> None:
     result = cp(
         tensor,
         arguments.rank,
-        method=arguments.method,
+        method=world.from_root(lambda: _method(arguments, tensor.ndim)),
         init=init,
         seed=arguments.seed,
         tol=arguments.tol,
@@ -99,6 +115,41 @@ def run(arguments: argparse.Namespace) -> None:
     )
     if arguments.quiet and not arguments.output and not arguments.json and world.index == 0:
         print(f"saved {output}", file=sys.stderr)
+
+
+def _method(arguments: argparse.Namespace, order: int) -> Any:
+    from parcpd.api.metrics import Hybrid, Mahalanobis
+
+    if arguments.metric:
+        if arguments.method or arguments.threshold is not None:
+            raise InputError("--metric is a method of its own; leave out --method and --threshold")
+        metrics: list[Any] = [None] * order
+        for text in arguments.metric:
+            mode, _, path = text.partition("=")
+            if (
+                not (path and mode.isdecimal() and int(mode) < order)
+                or metrics[int(mode)] is not None
+            ):
+                raise InputError(
+                    f"--metric takes MODE=FILE, once for a mode below {order}; got {text}"
+                )
+            metrics[int(mode)] = _read_metric(path)
+        return Mahalanobis(metrics)
+    if arguments.threshold is not None:
+        if arguments.method not in (None, "hybrid"):
+            raise InputError(f"--threshold belongs to --method hybrid, not {arguments.method}")
+        return Hybrid(arguments.threshold)
+    return arguments.method or defaults.METHOD
+
+
+def _read_metric(path: str) -> Any:
+    import numpy as np
+
+    with explained("read", path):
+        try:
+            return np.lib.format.open_memmap(path, "r")
+        except ValueError as error:
+            raise InputError(f"cannot read the metric {path} as an .npy file: {error}") from error
 
 
 def _unused_name(arguments: argparse.Namespace) -> str:

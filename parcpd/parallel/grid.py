@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,18 @@ class Grid:
     def inner(self, mode: int, a: Array, b: Array) -> Array:
         """a.T @ b over all rows of `mode`."""
         return self.fibers[mode].sum(a.T @ b)
+
+    def unstacked(self, stacked: Array) -> list[Array]:
+        """Each mode's rows, from a matrix that holds those of all modes in turn."""
+        return np.split(stacked, np.cumsum(self.block_shape[:-1]), axis=-2)
+
+    def dot(self, a: Array, b: Array) -> float:
+        """The inner product of two such stacked matrices, counting each row once."""
+        return float(self.group.sum([np.vdot(a * self._counted, b)])[0])
+
+    @cached_property
+    def _counted(self) -> Array:
+        return np.repeat([slab.index == 0 for slab in self.slabs], self.block_shape)[:, None]
 
     def _check(self, dims: Any) -> Shape:
         dims = whole_numbers("grid", dims, 1)

@@ -18,8 +18,8 @@ def drive(
     method: Method,
     run: Run,
     max_sweeps: int,
-    clock: Callable[[], float],
-    pause: Callable[[Run], bool],
+    clock: Callable[[], float] = lambda: 0.0,
+    pause: Callable[[Run], bool] = lambda run: False,
 ) -> None:
     """Advance `run` until it stops, or until `pause`, asked after each sweep, says so."""
     while run.stop is None and len(run.history) < max_sweeps:
@@ -27,8 +27,9 @@ def drive(
         run.state = state = phase.step(problem, run.state, number)
         if state.error <= run.best.error:
             run.best = state
+        count = len(run.history) + 1
         run.history.append(
-            Sweep(len(run.history) + 1, phase.name, state.error, state.change, clock())
+            Sweep(count, phase.name, state.error, state.change, clock(), state.discarded)
         )
         if stop := phase.rule(problem, run.history[-min(number, MEMORY) :]):
             _end_phase(run, method, stop)

@@ -19,7 +19,9 @@ class State:
     error: float = math.inf
     uncertainty: float = math.inf  # a bound on the rounding in `error`
     change: float | None = None
-    memory: dict[str, Any] = field(default_factory=dict)  # what a phase keeps between its steps
+    discarded: bool = False  # the step that led here was tried and undone
+    # What a phase keeps between its steps: numbers, and arrays whose last two axes are `stacked`.
+    memory: dict[str, Any] = field(default_factory=dict)
     probes: tuple[Probe, ...] = ()  # derived from the factors; kept so that partials stay valid
 
 
@@ -32,6 +34,7 @@ class Sweep:
     rel_error: float
     change: float | None  # the farthest that a unit column moved, where the phase measures it
     seconds: float  # since the fit began
+    discarded: bool = False  # a trial that did not help; the error is that of the model kept
 
 
 @dataclass(frozen=True)

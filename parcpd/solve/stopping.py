@@ -12,19 +12,30 @@ Rule = Callable[[Problem, Sequence[Sweep]], Stop | None]
 
 MEMORY = 256  # the most sweeps that a rule sees
 PATIENCE = 3
+FAILED_TRIALS = 24  # this many in a row mean that no step lowers the error
 EXACT = Stop("converged: the fit is exact to rounding", converged=True)
 
 
 def error_settled(problem: Problem, recent: Sequence[Sweep]) -> Stop | None:
-    """The last PATIENCE sweeps lowered the least error by at most tol of it, per sweep."""
-    errors = [record.rel_error for record in recent[-4 * PATIENCE :]]
+    """The last PATIENCE sweeps that were kept lowered the error by at most tol of it, per sweep."""
+    errors = [record.rel_error for record in recent[-FAILED_TRIALS:] if not record.discarded]
     if problem.tol == 0:
         return None
-    if is_exact(problem, errors[-1]):
+    if is_exact(problem, recent[-1].rel_error):
         return EXACT
-    if gain(errors, PATIENCE) <= PATIENCE * problem.tol:
+    if not errors or gain(errors, PATIENCE) <= PATIENCE * problem.tol:
         return Stop("converged: the error stopped falling", converged=True)
     return None
+
+
+def after(sweeps: int) -> Rule:
+    """Ends a phase of a fixed length, or sooner if the fit is exact."""
+
+    def rule(problem: Problem, recent: Sequence[Sweep]) -> Stop | None:
+        done = len(recent) >= sweeps or is_exact(problem, recent[-1].rel_error)
+        return Stop(f"made {len(recent)} sweeps") if done else None
+
+    return rule
 
 
 def factors_settled(problem: Problem, recent: Sequence[Sweep]) -> Stop | None:

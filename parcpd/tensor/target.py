@@ -39,7 +39,8 @@ class Target:
     """A tensor divided by its norm, so that no square overflows and errors are relative."""
 
     def __init__(self, tensor: Tensor, across_sweeps: bool = True) -> None:
-        self.tensor, self.layout, self.norm = tensor, tensor.layout, tensor.survey.norm
+        self.tensor, self.layout = tensor, tensor.layout
+        self.norm = tensor.survey.norm or 1.0
         self.eps = float(np.finfo(tensor.dtype).eps)
         self.rounding = ROUNDING[tensor.dtype.name]
         # Half of the scaling comes before the pass and half after, to stay within float32's range.
@@ -73,7 +74,7 @@ class Target:
         terms = [-2 * inner, 0.0, 0.0, mixing == math.inf]
         if self.layout.group.index == 0:
             grams, sizes = hadamard([probe.gram for probe in probes]), np.abs(weights)
-            terms[0] += 1 + weights @ grams @ weights
+            terms[0] += bool(self.tensor.survey.norm) + weights @ grams @ weights
             terms[1] = 1 + sizes @ np.abs(grams) @ sizes
         terms[2] = mixing - 1 if mixing < math.inf else 0.0
         squared, size, excess, unknown = self.layout.group.sum(terms).tolist()
@@ -99,12 +100,17 @@ class Target:
         return self.rescale * float(np.vdot(crossed, first.unmix * weights)), first.mixing
 
 
-def require_fittable(tensor: Tensor) -> None:
+def require_finite(tensor: Tensor) -> None:
     survey = tensor.survey
     if survey.first_infinite is not None:
         raise InputError(f"the tensor has an infinite entry at index {survey.first_infinite}")
     if survey.missing:
         raise InputError(f"the tensor has {survey.missing} missing (NaN or masked) entries")
+
+
+def require_fittable(tensor: Tensor) -> None:
+    require_finite(tensor)
+    survey = tensor.survey
     if survey.norm == 0:
         raise InputError("every entry of the tensor is zero, so there is nothing to fit")
     if not 1e-300 < survey.norm < 1e300:

@@ -1,0 +1,1 @@
+"""Measures of how far a model can be trusted."""

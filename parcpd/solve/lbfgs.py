@@ -1,0 +1,113 @@
+"""All-at-once optimisation: the gradient, and L-BFGS on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from parcpd.kernels.khatri_rao import hadamard
+from parcpd.model import Array
+from parcpd.parallel.grid import Grid
+from parcpd.solve.metrics import EUCLIDEAN
+from parcpd.solve.state import State
+from parcpd.solve.stopping import Rule
+from parcpd.solve.sweep import Problem, assess, make_probes, normalise
+from parcpd.tensor.target import Probe, Target
+
+PAIRS = 8
+DAMPING = 1e-3  # keeps the preconditioner bounded when columns are nearly parallel
+SUFFICIENT_DECREASE = 1e-4
+
+
+def gradients(
+    target: Target, weights: Array, probes: Sequence[Probe], modes: Iterable[int]
+) -> list[Array]:
+    """The derivatives of |X - Y|^2 / 2 in the factors of `modes`, and zeros for the others."""
+    parts = [np.zeros_like(probe.A) for probe in probes]
+    for n in modes:
+        Z, M = target.normal_equations(n, probes)
+        parts[n] = ((probes[n].A * weights) @ Z - M) * weights
+    return parts
+
+
+@dataclass(frozen=True)
+class Lbfgs:
+    """Each step evaluates one point of a backtracking line search.
+
+    The memory holds the point `x` (all factors, stacked), its gradient `g`, the `trial` step from
+    it, and the `pairs` of past steps and their changes of gradient.
+    """
+
+    rule: Rule
+    name: str = "opt"
+
+    def step(self, problem: Problem, state: State, number: int) -> State:
+        layout, memory = problem.target.layout, state.memory
+        if not memory:
+            x = np.concatenate(state.factors)
+            for mode in problem.modes:
+                layout.unstacked(x)[mode] *= np.maximum(state.weights, 1e-8) ** (
+                    1 / len(problem.modes)
+                )
+            return _arrive(problem, *_evaluate(problem, x, state), x, np.empty((2, 0, *x.shape)))
+        x = memory["x"] + memory["trial"]
+        after, g = _evaluate(problem, x, state)
+        slope, rise = (
+            layout.dot(memory["g"], memory["trial"]),
+            (after.error**2 - state.error**2) / 2,
+        )
+        if not rise <= SUFFICIENT_DECREASE * slope:
+            # Back to the least of the parabola through both points, within reason.
+            fraction = np.clip(-slope / (2 * (rise - slope)), 0.1, 0.5) if rise > slope else 0.1
+            return replace(
+                state, discarded=True, memory=memory | {"trial": fraction * memory["trial"]}
+            )
+        pair, pairs = np.stack([memory["trial"], g - memory["g"]]), memory["pairs"]
+        if layout.dot(*pair) > 1e-100:
+            pairs = np.concatenate([pairs[:, 1 - PAIRS :], pair[:, None]], axis=1)
+        return _arrive(problem, after, g, x, pairs)
+
+
+def _evaluate(problem: Problem, x: Array, before: State) -> tuple[State, Array]:
+    """The state at `x`, and the stacked gradient."""
+    target, ones = problem.target, np.ones(x.shape[1])
+    probes = make_probes(target, target.layout.unstacked(x), EUCLIDEAN)
+    g = np.concatenate(gradients(target, ones, probes, problem.modes))
+    state = assess(problem, ones, probes, before.error)
+    norms, factors, _ = zip(
+        *(normalise(target, k, probe.A, before.factors[k]) for k, probe in enumerate(probes)),
+        strict=True,
+    )
+    return replace(state, weights=hadamard(norms), factors=factors), g
+
+
+def _arrive(problem: Problem, state: State, g: Array, x: Array, pairs: Array) -> State:
+    trial = -_inverse_hessian_times(problem.target.layout, state.probes, pairs, g)
+    return replace(state, probes=(), memory={"x": x, "g": g, "trial": trial, "pairs": pairs})
+
+
+def _inverse_hessian_times(layout: Grid, probes: Sequence[Probe], pairs: Array, g: Array) -> Array:
+    """The two-loop recursion, which starts from the Hessian's diagonal blocks."""
+    inverses = []
+    for n in range(len(probes)):
+        block = hadamard([probe.gram for k, probe in enumerate(probes) if k != n])
+        inverses.append(np.linalg.inv(block + DAMPING * block.max() * np.eye(len(block))))
+
+    def precondition(v: Array) -> Array:
+        parts = zip(layout.unstacked(v), inverses, strict=True)
+        return np.concatenate([part @ inverse for part, inverse in parts])
+
+    history, alphas = [(s, y, layout.dot(s, y)) for s, y in zip(*pairs, strict=True)], []
+    for s, y, curvature in reversed(history):
+        alphas.append(layout.dot(s, g) / curvature)
+        g = g - alphas[-1] * y
+    scale = 1 / len(probes)
+    if history:
+        _, y, curvature = history[-1]
+        scale = curvature / layout.dot(y, precondition(y))
+    direction = scale * precondition(g)
+    for s, y, curvature in history:
+        direction += (alphas.pop() - layout.dot(y, direction) / curvature) * s
+    return direction
