@@ -9,11 +9,12 @@ from parcpd.version import __version__ as __version__
 _HOMES = {
     "Axis": "model",
     "CPModel": "model",
+    "FitWarning": "errors",
     "Hybrid": "api.metrics",
     "InputError": "errors",
     "Mahalanobis": "api.metrics",
     "NoFixedPoint": "errors",
-    "Result": "api.fit",
+    "Result": "api.result",
     "Sweep": "solve.state",
     "Tensor": "tensor.dense",
     "condition_number": "diagnostics.condition",

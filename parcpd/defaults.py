@@ -1,6 +1,6 @@
 """Defaults that the Python interface and the command line share."""
 
-METHODS = ("als", "amdm", "hybrid", "opt")
-METHOD = "als"
+METHODS = ("auto", "als", "amdm", "hybrid", "opt")
+METHOD = "auto"
 TOL = 1e-9
 MAX_SWEEPS = 5000

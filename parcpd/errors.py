@@ -16,6 +16,10 @@ class NoFixedPoint(InputError):
     """An iteration did not settle on this input."""
 
 
+class FitWarning(UserWarning):
+    """The fit went ahead, but the input is probably not what was meant."""
+
+
 def whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number, at least {least}; got {value!r}")

@@ -146,16 +146,24 @@ def peak_signs(matrix: Array) -> Array:
     return np.sign(matrix[peaks, np.arange(matrix.shape[1])])
 
 
-def canonical(model: CPModel) -> CPModel:
+def canonical(
+    model: CPModel, nonnegative: Collection[int] = (), fixed: dict[int, Array] | None = None
+) -> CPModel:
     """Unit columns, weights non-negative and descending, and fixed signs.
 
-    In every mode but the first, each column's largest entry is positive.
+    In each mode whose signs are free, but the first, each column's largest entry is positive.
+    Modes in `fixed`, whose unit columns `model` holds, come back as given and in their order.
     """
     weights, factors = unit_columns(model)
-    for factor in factors[1:]:
+    fixed = fixed or {}
+    free = [factor for k, factor in enumerate(factors) if k not in (*nonnegative, *fixed)]
+    for factor in free[1:]:
         signs = peak_signs(factor)
         factor *= signs
         weights = weights * signs
-    factors[0] *= np.where(weights < 0, -1, 1)
-    order = np.argsort(-np.abs(weights), kind="stable")
+    for factor in free[:1]:
+        factor *= np.where(weights < 0, -1, 1)
+    for mode, given in fixed.items():
+        weights, factors[mode] = weights / np.einsum("ir,ir->r", factors[mode], given), given
+    order = slice(None) if fixed else np.argsort(-np.abs(weights), kind="stable")
     return CPModel(np.abs(weights)[order], [factor[:, order] for factor in factors], model.axes)

@@ -6,7 +6,7 @@ from support import distance, full, gaussian_factors, low_rank, spread, true_err
 
 import parcpd
 from parcpd import InputError
-from parcpd.api.options import METHODS
+from parcpd.defaults import METHODS
 
 
 @pytest.fixture(params=METHODS)
@@ -85,13 +85,6 @@ def test_infinity_is_refused_with_its_place(fit):
     array = low_rank((6, 5, 4), 2)
     array[4, 3, 1] = -np.inf
     with pytest.raises(InputError, match=r"infinite entry at index \(4, 3, 1\)"):
-        fit(array, 2)
-
-
-def test_nan_is_refused(fit):
-    array = low_rank((6, 5, 4), 2)
-    array[4, 3, 1] = np.nan
-    with pytest.raises(InputError, match="1 missing"):
         fit(array, 2)
 
 

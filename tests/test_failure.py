@@ -15,7 +15,7 @@ FAULT_ON_PROCESS_1 = """
 import sys, numpy, parcpd.solve.sweep
 from mpi4py import MPI
 if MPI.COMM_WORLD.rank == 1:
-    parcpd.solve.sweep.solve_rows = lambda *arguments: 1 / 0
+    parcpd.solve.sweep.normalise = lambda *arguments: 1 / 0
 """
 WATER = ROOT / "examples/water.npy"
 

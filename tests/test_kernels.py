@@ -61,7 +61,8 @@ def test_tree_follows_changing_factors(engine, monkeypatch, shape, rank, order, 
     monkeypatch.setattr(workers, "ENTRIES_PER_THREAD", 1)
     rng = np.random.default_rng(0)
     block, factors = np.asarray(rng.random(shape), order=order), gaussian_factors(shape, rank)
-    local = tree.DimensionTree(block, across_sweeps=reuse)
+    local = tree.DimensionTree(block)
+    local.across_sweeps = reuse
     with workers.workers(threads):
         for mode in [*range(len(shape))] * 3 + rng.integers(len(shape), size=6).tolist():
             expected = einsum_mttkrp(block, factors, mode)
@@ -73,7 +74,8 @@ def test_tree_follows_changing_factors(engine, monkeypatch, shape, rank, order, 
 def test_a_cube_takes_three_passes_per_two_sweeps(monkeypatch, reuse, passes):
     made, make = [], tree.DimensionTree._make_pass
     monkeypatch.setattr(tree.DimensionTree, "_make_pass", lambda *a: made.append(1) or make(*a))
-    local = tree.DimensionTree(np.ones((120, 120, 120)), reuse)
+    local = tree.DimensionTree(np.ones((120, 120, 120)))
+    local.across_sweeps = reuse
     factors = gaussian_factors(local.block.shape, 4)
     for mode in [0, 1, 2] * 4:
         if mode == 0 and not reuse:

@@ -2,51 +2,44 @@
 
 from __future__ import annotations
 
+import math
 import time
-from dataclasses import dataclass, field
+import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from parcpd.api.metrics import Mahalanobis
 from parcpd.api.options import Options, check_options
 from parcpd.api.progress import progress_display
-from parcpd.model import CPModel, canonical
+from parcpd.api.result import Result
+from parcpd.diagnostics.degeneracy import is_degenerate
+from parcpd.errors import FitWarning, InputError
+from parcpd.model import canonical
 from parcpd.parallel.memory import require_memory
 from parcpd.parallel.threads import sized_threads
-from parcpd.solve.driver import drive, outcome
-from parcpd.solve.footprint import fit_bytes
-from parcpd.solve.starts import model_of, starting_state
-from parcpd.solve.state import Run, Stop, Sweep
+from parcpd.solve import methods
+from parcpd.solve.cost import fit_bytes, sweep_seconds
+from parcpd.solve.driver import outcome
+from parcpd.solve.rows import Constraints
+from parcpd.solve.starts import model_of
+from parcpd.solve.state import Stop
+from parcpd.solve.stopping import DEGENERATE, HANDED_OVER
 from parcpd.solve.sweep import Problem
 from parcpd.solve.watch import Watch
-from parcpd.tensor.create import as_tensor
+from parcpd.strategies.auto import auto
+from parcpd.strategies.job import Job
+from parcpd.strategies.search import Progress
+from parcpd.tensor.create import as_tensor, replicated
 from parcpd.tensor.dense import Tensor
+from parcpd.tensor.gaps import Gaps, find_gaps
+from parcpd.tensor.masked import target_of
 from parcpd.tensor.target import Target, require_fittable
 from parcpd.version import __version__
 
-
-@dataclass(frozen=True)
-class Result:
-    """The outcome of `cp`, the same on every process."""
-
-    model: CPModel
-    rel_error: float
-    seconds: float
-    converged: bool
-    stop_reason: str
-    history: list[Sweep] = field(repr=False)
-
-    @property
-    def fit(self) -> float:
-        return 1 - self.rel_error
-
-    @property
-    def sweeps(self) -> int:
-        return len(self.history)
-
-    def summary(self) -> dict[str, Any]:
-        names = ("rel_error", "fit", "sweeps", "seconds", "converged", "stop_reason")
-        return {name: getattr(self, name) for name in names}
+COPIED_ENTRIES = 1 << 21
+SPLIT_SECONDS_PER_MODE = 2e-4  # a sweep cheaper than this loses more to messages than it gains
 
 
 def cp(X: Any, rank: int, **options: Any) -> Result:
@@ -54,39 +47,81 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
 
     Options, described in docs/python.md:
 
-    - method: "als", "amdm", "hybrid", "opt", `Hybrid(threshold)` or `Mahalanobis(metrics)`.
-    - init: "random", "svd" or a model; seed chooses the random numbers.
+    - method: "auto", "als", "amdm", "hybrid", "opt", `Hybrid(threshold)` or `Mahalanobis(metrics)`.
+    - init: "random", "svd" or a model. n_starts: how many starts to compare. seed: which ones.
     - tol, max_sweeps, max_seconds: when to stop; tol=0 turns the convergence test off.
+    - nonnegative: True, or a list of modes. ridge: a penalty on the factors' squared norms.
+    - fixed_modes: modes of `init` to keep as they are.
+    - mask: true where an entry is observed. NaN entries are missing without it.
     - callback: called with each `Sweep`; True on any process stops the fit.
     - progress: True shows the sweeps on standard error.
     """
     began = time.perf_counter()
     tensor = as_tensor(X)
-    group = tensor.layout.group
+    group, itemsize = tensor.layout.group, tensor.dtype.itemsize
     with group.sharing_failure():
         checked = check_options(tensor, rank, options)
-    group.require_same("options", checked.record())
-    require_fittable(tensor)
-    require_memory(group, fit_bytes(tensor, checked.rank), f"a fit of rank {checked.rank}")
+    group.require_same("options", (checked.record(), checked.callback is None))
+    needed = fit_bytes(tensor.shape, tensor.grid, itemsize, checked.rank)
+    require_memory(group, needed, f"a fit of rank {checked.rank}")
+    limit = math.inf if checked.max_seconds is None else checked.max_seconds
+    shown = checked.progress and group.index == 0
     with sized_threads(group):
-        result = _fit(tensor, checked, began)
+        working, gaps = _working_copy(tensor, checked)
+        notes = gaps.remarks() if gaps else []
+        for note in notes if group.index == 0 else ():
+            warnings.warn(note, FitWarning, stacklevel=2)
+        with (
+            target_of(working, gaps) as target,
+            progress_display(shown, checked.max_sweeps) as show,
+        ):
+            result = _fit(target, checked, Watch(group, began, limit, checked.callback, show))
+    result = replace(result, missing=gaps.count if gaps else 0, warnings=notes)
     result.model.metadata = _metadata(tensor, checked, result)
     return result
 
 
-def _fit(tensor: Tensor, options: Options, began: float) -> Result:
-    group, method = tensor.layout.group, options.phases(tensor.layout)
-    problem = Problem(Target(tensor, method.across_sweeps), options.tol)
-    start = starting_state(problem.target, options.rank, options.init, options.seed, 0)
-    run = Run(start, start)
-    with progress_display(options.progress and group.index == 0, options.max_sweeps) as show:
-        watch = Watch(group, began, options.max_seconds, options.callback, show)
-        drive(problem, method, run, options.max_sweeps, watch.clock, watch.after_sweep)
-    stop = run.stop or watch.stop or Stop(f"reached max_sweeps ({options.max_sweeps})")
-    state = outcome(problem, method, run)
-    model = canonical(model_of(problem.target, state))
-    seconds, history = group.broadcast((watch.clock(), run.history))
-    return Result(model, state.error, seconds, stop.converged, stop.reason, history)
+def _working_copy(tensor: Tensor, options: Options) -> tuple[Tensor, Gaps | None]:
+    """The tensor itself or, if it is small, a whole copy on each process; and its gaps."""
+    layout, mask = tensor.layout, options.mask
+    cheap = sweep_seconds(tensor.shape, 8, options.rank) < SPLIT_SECONDS_PER_MODE * tensor.ndim
+    several = options.n_starts > 1 if options.n_starts else options.method == "auto"
+    gaps = find_gaps(tensor, mask)
+    if gaps and isinstance(options.method, Mahalanobis) and options.method.correlated:
+        raise InputError("with missing entries, a Mahalanobis metric must be diagonal")
+    # A callback may communicate, so it needs the processes in step.
+    free = layout.group.size > 1 and layout.chosen and options.callback is None
+    if not (free and tensor.size <= COPIED_ENTRIES and (cheap or several)):
+        return tensor, gaps
+    copy = replicated(tensor)
+    return copy, gaps and find_gaps(
+        copy, replicated(mask).block if isinstance(mask, Tensor) else mask
+    )
+
+
+def _fit(target: Target, options: Options, watch: Watch) -> Result:
+    require_fittable(target.tensor)
+    ridge = options.ridge * target.norm ** (1 / target.tensor.ndim - 1)
+    ridge *= target.norm ** (1 / target.tensor.ndim - 1)
+    constraints = Constraints(options.nonnegative, options.fixed_modes, min(ridge, 1e100))
+    problem, progress = Problem(target, options.tol, constraints), Progress()
+    starts = options.init, options.seed, options.n_starts
+    job = Job(problem, options.rank, *starts, options.max_sweeps, watch, progress)
+    if options.method == "auto":
+        run = auto(job)
+    elif isinstance(options.method, str):
+        run = job.run(getattr(methods, options.method)(options.rank))
+    else:
+        run = job.run(options.method.phases(target.layout))
+
+    ended = run.stop if run.stop != HANDED_OVER and progress.winner is not None else None
+    stop = ended or watch.stop or Stop(f"reached max_sweeps ({options.max_sweeps})")
+    state = outcome(problem, run)
+    fixed = {mode: options.init.factors[mode] for mode in options.fixed_modes}
+    model = canonical(model_of(target, state), options.nonnegative, fixed)
+    degenerate = stop == DEGENERATE or is_degenerate(model)
+    figures = state.error, watch.clock(), stop.converged, stop.reason, *progress.tally
+    return watch.group.broadcast(Result(model, *figures, degenerate, 0, [], run.history))
 
 
 def _metadata(tensor: Tensor, options: Options, result: Result) -> dict[str, Any]:

@@ -50,6 +50,11 @@ class Mahalanobis:
             raise InputError("metrics must be a list with a matrix, a vector or None for each mode")
         self.metrics = [None if M is None else _covariance(k, M) for k, M in enumerate(metrics)]
 
+    @property
+    def correlated(self) -> bool:
+        matrices = (M for M in self.metrics if M is not None and M.ndim == 2)
+        return any(np.count_nonzero(M) > len(M) for M in matrices)
+
     def __repr__(self) -> str:
         """Names each metric by a digest, so that fits with other metrics can be told apart."""
         names = (M if M is None else hashlib.sha256(M.data).hexdigest()[:12] for M in self.metrics)

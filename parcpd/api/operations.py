@@ -21,7 +21,9 @@ from parcpd.solve.metrics import EUCLIDEAN
 from parcpd.solve.sweep import make_probes
 from parcpd.tensor.create import as_tensor, lay_out, working_dtype
 from parcpd.tensor.dense import Tensor
-from parcpd.tensor.target import Target, require_finite
+from parcpd.tensor.gaps import find_gaps
+from parcpd.tensor.masked import target_of
+from parcpd.tensor.target import require_complete, require_finite
 
 
 def mttkrp(X: Any, factors: Any, mode: int) -> Array:
@@ -36,8 +38,9 @@ def mttkrp(X: Any, factors: Any, mode: int) -> Array:
             raise InputError(f"mode is {mode}, but the modes are 0 to {tensor.ndim - 1}")
         model = model_or_factors(factors, tensor)
     layout.group.require_same("mode and rank", (int(mode), model.rank))
+    require_complete(tensor, "MTTKRPs")
     with sized_threads(layout.group):
-        tree = DimensionTree(tensor.block, across_sweeps=False)
+        tree = DimensionTree(tensor.block)
         rows = layout.slabs[mode].sum(tree.mttkrp(mode, layout.own_rows(model.factors)))
     return layout.all_rows(mode, rows * model.weights)
 
@@ -46,16 +49,15 @@ def gradient(X: Any, factors: Any) -> tuple[float, list[Array]]:
     """f = |X - model|^2 / 2 and its whole derivative in each factor, from two passes over X.
 
     Near an exact fit, where f would cancel, it takes a third. If `factors` is a model, its weights
-    are constants.
+    are constants. Missing entries are left out.
     """
     tensor = as_tensor(X)
     layout = tensor.layout
     with layout.group.sharing_failure():
         model = model_or_factors(factors, tensor)
     layout.group.require_same("rank", model.rank)
-    require_finite(tensor)
-    with sized_threads(layout.group):
-        target = Target(tensor, across_sweeps=False)
+    with sized_threads(layout.group), target_of(tensor, find_gaps(tensor), impute=True) as target:
+        require_finite(target.tensor)
         weights = model.weights / target.norm
         probes = make_probes(target, layout.own_rows(model.factors), EUCLIDEAN)
         parts = gradients(target, weights, probes, range(tensor.ndim))

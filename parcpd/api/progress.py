@@ -28,26 +28,30 @@ def _bar(max_sweeps: int) -> Iterator[Callable[[Sweep], None]]:
     with tqdm(total=max_sweeps, bar_format=layout, leave=False, miniters=0) as bar:
 
         def show(record: Sweep) -> None:
-            bar.set_description_str(f"{record.phase}  error {record.rel_error:.6e}", refresh=False)
+            bar.set_description_str(_status(record), refresh=False)
             bar.update(record.sweep - bar.n)
 
         yield show
 
 
+def _status(record: Sweep) -> str:
+    return f"start {record.start:<2} {record.phase:8}  error {record.rel_error:.6e}"
+
+
 class _Log:
-    """Prints sweeps 1, 2, 4, 8, ..., each new phase, and a line at least every few seconds."""
+    """Prints each new phase and sweeps 1, 4, 16, ... of the first start, and a line every while."""
 
     def __init__(self) -> None:
         self.last: Sweep | None = None
 
     def show(self, record: Sweep) -> None:
         last = self.last
+        milestone = record.sweep.bit_count() == 1 and record.sweep.bit_length() % 2 == 1
         if (
             last is None
-            or record.sweep.bit_count() == 1
-            or record.phase != last.phase
+            or (record.start == 0 and (milestone or record.phase != last.phase))
             or record.seconds - last.seconds >= LOG_EVERY_SECONDS
         ):
             self.last = record
-            line = f"sweep {record.sweep:5}  {record.phase:8}  error {record.rel_error:.6e}"
-            print(f"{line}  {record.seconds:8.2f} s", file=sys.stderr, flush=True)
+            line = f"{record.seconds:8.2f} s  sweep {record.sweep:<5} {_status(record)}"
+            print(line, file=sys.stderr, flush=True)

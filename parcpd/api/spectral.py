@@ -17,7 +17,7 @@ from parcpd.solve.starts import model_of, starting_state
 from parcpd.solve.state import Run
 from parcpd.solve.sweep import Problem
 from parcpd.tensor.create import as_tensor
-from parcpd.tensor.target import Target, require_fittable
+from parcpd.tensor.target import Target, require_complete, require_fittable
 
 STARTS, TOL = 4, 1e-11
 RESIDUAL = {"float64": 1e-7, "float32": 1e-3}
@@ -53,12 +53,13 @@ def _fixed_point(X: Any, rank: int, seed: int, max_sweeps: int) -> CPModel:
             raise InputError(f"rank {rank} exceeds the shortest mode's length, {min(tensor.shape)}")
     group.require_same("rank, seed and max_sweeps", (rank, seed, max_sweeps))
     require_fittable(tensor)
+    require_complete(tensor, "singular vectors and diagonalisation")
     with sized_threads(group):
         target, least, exact = Target(tensor), math.inf, False
+        problem = Problem(target, TOL)
         for index in range(STARTS):
-            start = starting_state(target, rank, "random", seed, index)
-            run = Run(start, start)
-            drive(Problem(target, TOL), methods.amdm(rank), run, max_sweeps)
+            run = Run.at(starting_state(problem, rank, "random", seed, index))
+            drive(problem, methods.amdm(rank), run, max_sweeps)
             model = canonical(model_of(target, run.state))
             least = min(least, _residual(target, model))
             if least < RESIDUAL[tensor.dtype.name]:

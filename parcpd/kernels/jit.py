@@ -125,7 +125,7 @@ class Kernel:
         positions = ir.VectorType(INT32, lanes)(list(range(lanes)))
         count = count if isinstance(count, Int) else Int(self.builder, _raw(count))
         limit = self.builder.trunc(count.at_most(lanes).value, INT32)
-        return self.builder.icmp_signed("<", positions, self._repeat(limit, lanes))
+        return self.builder.icmp_signed("<", positions, self.repeat(limit, lanes))
 
     def load(self, pointer: Pointer, mask: Value = None) -> Value:
         """A vector. Lanes outside `mask` are zero, and their memory is not touched."""
@@ -138,10 +138,7 @@ class Kernel:
         else:
             name = f"llvm.masked.load.v{lanes}{suffix}.p0"
             vector = self._call(name, stored, address, INT32(1), mask, stored(None))
-        if pointer.dtype == self.dtype:
-            return vector
-        widen = self.builder.uitofp if pointer.dtype == "bool" else self.builder.fpext
-        return widen(vector, ir.VectorType(self.vector.element, lanes))
+        return self._widened(pointer, vector, ir.VectorType(self.vector.element, lanes))
 
     def store(self, pointer: Pointer, vector: Value, mask: Value = None) -> None:
         address = self.builder.bitcast(pointer.value, vector.type.as_pointer())
@@ -151,8 +148,30 @@ class Kernel:
             name = f"llvm.masked.store.v{vector.type.count}{ELEMENTS[self.dtype][1]}.p0"
             self._call(name, ir.VoidType(), vector, address, INT32(1), mask)
 
+    def load_one(self, pointer: Pointer) -> Value:
+        return self._widened(pointer, self.builder.load(pointer.value), self.vector.element)
+
+    def load_index(self, pointer: Pointer) -> Int:
+        return Int(self.builder, self.builder.load(pointer.value))
+
+    def store_one(self, pointer: Pointer, value: Value) -> None:
+        if pointer.dtype != self.dtype:
+            value = self.builder.fptrunc(value, ELEMENTS[pointer.dtype][0])
+        self.builder.store(value, pointer.value)
+
+    def first_lane(self, vector: Value) -> Value:
+        return self.builder.extract_element(vector, INT32(0))
+
+    def lane_sum(self, vector: Value) -> Value:
+        while (count := vector.type.count) > 1:
+            halves = (
+                self._shuffle(vector, vector, range(i, i + count // 2)) for i in (0, count // 2)
+            )
+            vector = self.builder.fadd(*halves)
+        return self.first_lane(vector)
+
     def broadcast(self, pointer: Pointer) -> Value:
-        return self._repeat(self.builder.load(pointer.value), self.lanes)
+        return self.repeat(self.load_one(pointer), self.lanes)
 
     def prefetch(self, pointer: Pointer) -> None:
         address = self.builder.bitcast(pointer.value, BYTE.as_pointer())
@@ -194,11 +213,16 @@ class Kernel:
         function.engine = engine  # owns the machine code
         return function
 
-    def _repeat(self, scalar: Value, lanes: int) -> Value:
+    def repeat(self, scalar: Value, lanes: int) -> Value:
         empty = ir.VectorType(scalar.type, lanes)(ir.Undefined)
         return self._shuffle(
             self.builder.insert_element(empty, scalar, INT32(0)), empty, [0] * lanes
         )
+
+    def _widened(self, source: Pointer, value: Value, to: ir.Type) -> Value:
+        if source.dtype == self.dtype:
+            return value
+        return (self.builder.uitofp if source.dtype == "bool" else self.builder.fpext)(value, to)
 
     def _shuffle(self, a: Value, b: Value, lanes: Sequence[int]) -> Value:
         return self.builder.shuffle_vector(a, b, ir.VectorType(INT32, len(lanes))(list(lanes)))

@@ -40,6 +40,10 @@ def worth_compiling(entries: int) -> bool:
     return entries >= COMPILE_FROM_ENTRIES
 
 
+def spare_bytes(block_bytes: int, rank: int) -> float:
+    return (SPARE_BYTES + SPARE_FRACTION * block_bytes) * max(1, rank / LOW_RANK)
+
+
 @lru_cache(maxsize=256)
 def plan_passes(
     shape: tuple[int, ...], fortran: bool, itemsize: int, rank: int, across_sweeps: bool
@@ -50,7 +54,7 @@ def plan_passes(
         [_best_pass(shape, fortran, itemsize, rank, first, count) for count in range(1, order)]
         for first in range(order)
     ]
-    spare = (SPARE_BYTES + SPARE_FRACTION * math.prod(shape) * itemsize) * max(1, rank / LOW_RANK)
+    spare = spare_bytes(math.prod(shape) * itemsize, rank)
     costs = np.array(
         [
             [p.seconds + SECONDS_PER_EXCESS_BYTE * max(0, p.work_bytes - spare) for p in row]

@@ -55,18 +55,26 @@ def reconstruct_into(block: Array, weights: Array, factors: Sequence[Array]) -> 
         model.each_tile(lambda tile: model.entries(tile, out=matrix[tile]))
 
 
-def residual_squares(block: Array, weights: Array, factors: Sequence[Array], scale: float) -> float:
+def residual_squares(
+    block: Array,
+    weights: Array,
+    factors: Sequence[Array],
+    scale: float,
+    observed: Array | None = None,
+) -> float:
     """The sum of (scale * (block - model))^2, in float64 and without cancellation."""
     if block.size == 0:
         return 0.0
     model = Matricised(block, weights, factors)
     matrix, squares_in_range = model.view(block), 1e-100 < scale < 1e100
-    if squares_in_range and worth_compiling(block.size):
+    if squares_in_range and observed is None and worth_compiling(block.size):
         return _compiled_squares(matrix, model) * scale**2
 
     def squares(tile: Box) -> float:
         residual = model.entries(tile)
         residual -= matrix[tile]
+        if observed is not None:
+            residual *= model.view(observed)[tile]
         if not squares_in_range:
             residual *= scale
         return float(np.vdot(residual, residual))

@@ -40,10 +40,9 @@ class DimensionTree:
     never change a matrix in place.
     """
 
-    def __init__(
-        self, block: Array, across_sweeps: bool, gain: float = 1, dtype: DTypeLike | None = None
-    ) -> None:
-        self.block, self.across_sweeps, self.gain = block, across_sweeps, gain
+    def __init__(self, block: Array, gain: float = 1, dtype: DTypeLike | None = None) -> None:
+        self.block, self.gain = block, gain
+        self.across_sweeps = False  # whether to plan for partials that outlive a sweep
         self.dtype = np.dtype(dtype or block.dtype)
         self.fortran = not block.flags.c_contiguous
         self.path: list[Partial] = []  # from the last pass down to the last leaf
@@ -92,10 +91,11 @@ class DimensionTree:
         product = khatri_rao([first * self.gain, *rest])
         x = (self.block.T if self.fortran else self.block).reshape(step.view)
         sums = self._sums.rows(rank, x.size // len(product))
+        compiled = step.compiled or x.dtype != self.dtype  # BLAS would convert the whole block
         if step.keeps_middle:
-            contract_outer(x, product, sums, step.compiled, self._weights)
+            contract_outer(x, product, sums, compiled, self._weights)
         else:
-            contract_middle(x, product, sums.reshape(rank, len(x), -1), step.compiled)
+            contract_middle(x, product, sums.reshape(rank, len(x), -1), compiled)
         return Partial(sums, step.kept, {k: matrices[k] for k in modes})
 
     def _narrow(

@@ -38,6 +38,10 @@ class Group:
     def broadcast(self, value: T, root: int = 0) -> T:
         return self._objects.bcast(value, root) if self.size > 1 else value
 
+    def copy_root(self, array: Array) -> Array:
+        """Process 0's copy of an array that all hold to within rounding."""
+        return self.sum(array * (self.index == 0)) if self.size > 1 else array
+
     def all_gather(self, value: T) -> list[T]:
         return self._objects.allgather(value) if self.size > 1 else [value]
 

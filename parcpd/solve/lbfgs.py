@@ -11,6 +11,7 @@ from parcpd.kernels.khatri_rao import hadamard
 from parcpd.model import Array
 from parcpd.parallel.grid import Grid
 from parcpd.solve.metrics import EUCLIDEAN
+from parcpd.solve.rows import times
 from parcpd.solve.state import State
 from parcpd.solve.stopping import Rule
 from parcpd.solve.sweep import Problem, assess, make_probes, normalise
@@ -25,10 +26,11 @@ def gradients(
     target: Target, weights: Array, probes: Sequence[Probe], modes: Iterable[int]
 ) -> list[Array]:
     """The derivatives of |X - Y|^2 / 2 in the factors of `modes`, and zeros for the others."""
+    target.begin(weights, [probe.A for probe in probes], across_sweeps=False)
     parts = [np.zeros_like(probe.A) for probe in probes]
     for n in modes:
         Z, M = target.normal_equations(n, probes)
-        parts[n] = ((probes[n].A * weights) @ Z - M) * weights
+        parts[n] = (times(probes[n].A * weights, Z) - M) * weights
     return parts
 
 
@@ -56,7 +58,7 @@ class Lbfgs:
         after, g = _evaluate(problem, x, state)
         slope, rise = (
             layout.dot(memory["g"], memory["trial"]),
-            (after.error**2 - state.error**2) / 2,
+            (after.loss**2 - state.loss**2) / 2,
         )
         if not rise <= SUFFICIENT_DECREASE * slope:
             # Back to the least of the parabola through both points, within reason.
@@ -80,7 +82,13 @@ def _evaluate(problem: Problem, x: Array, before: State) -> tuple[State, Array]:
         *(normalise(target, k, probe.A, before.factors[k]) for k, probe in enumerate(probes)),
         strict=True,
     )
-    return replace(state, weights=hadamard(norms), factors=factors), g
+    weights, order = target.layout.group.copy_root(hadamard(norms)), len(probes)
+    if ridge := problem.constraints.ridge:
+        for mode in problem.modes:
+            pull = ridge * weights ** (2 / order) / np.maximum(norms[mode], 1e-100)
+            target.layout.unstacked(g)[mode] += pull * factors[mode]
+    loss = problem.loss(state.error, weights)
+    return replace(state, weights=weights, factors=factors, loss=loss), g
 
 
 def _arrive(problem: Problem, state: State, g: Array, x: Array, pairs: Array) -> State:

@@ -15,9 +15,11 @@ SWEEPS_PER_THRESHOLD, LONGEST_DESCENT = 5, 50
 @dataclass(frozen=True)
 class Method:
     phases: tuple[Phase, ...]
-    least_squares: bool = True  # what its last phase minimises
     keeps_best: bool = False  # return the best state seen, not the last
-    across_sweeps: bool = True  # its factors change one at a time, so partials outlive a sweep
+    finish: Phase | None = None  # takes over from the last phase, for the best start only
+
+    def phase(self, index: int) -> Phase:
+        return self.finish if self.finish and index == len(self.phases) else self.phases[index]
 
 
 ALS = Alternating("als", lambda number: EUCLIDEAN, error_settled)
@@ -37,7 +39,7 @@ def als(rank: int) -> Method:
 
 
 def amdm(rank: int) -> Method:
-    return Method((damped_amdm(rank, factors_settled),), least_squares=False)
+    return Method((damped_amdm(rank, factors_settled),))
 
 
 def hybrid(rank: int) -> Method:
@@ -51,8 +53,8 @@ def hybrid(rank: int) -> Method:
 
 
 def opt(rank: int) -> Method:
-    return Method((Lbfgs(error_settled),), keeps_best=True, across_sweeps=False)
+    return Method((Lbfgs(error_settled),), keeps_best=True)
 
 
 def in_metric(name: str, metric: Metric) -> Method:
-    return Method((Alternating(name, lambda number: metric, factors_settled),), least_squares=False)
+    return Method((Alternating(name, lambda number: metric, factors_settled),))

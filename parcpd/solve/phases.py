@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+import numpy as np
+
 from parcpd.solve.metrics import EUCLIDEAN, Metric
 from parcpd.solve.state import State
 from parcpd.solve.stopping import Rule
@@ -36,6 +38,7 @@ class Alternating:
 
     def step(self, problem: Problem, state: State, number: int) -> State:
         target, metric = problem.target, self.schedule(number)
+        target.begin(state.weights, state.factors, across_sweeps=True)
         probes = state.probes or make_probes(
             target, state.factors, self.schedule(max(number - 1, 1))
         )
@@ -43,3 +46,29 @@ class Alternating:
         if metric is EUCLIDEAN:
             return after
         return replace(after, change=largest_change(target, state.factors, after.factors))
+
+
+@dataclass(frozen=True)
+class Momentum:
+    """ALS from as far beyond the last sweep's end as that sweep came; undone if it does harm."""
+
+    name: str
+    rule: Rule
+
+    def step(self, problem: Problem, state: State, number: int) -> State:
+        target, weights, factors = problem.target, state.weights, list(state.factors)
+        if state.memory:
+            previous = target.layout.unstacked(state.memory["factors"])
+            weights = np.maximum(2 * weights - state.memory["weights"], weights / 2)
+            for mode in problem.modes:
+                factors[mode] = 2 * factors[mode] - previous[mode]
+        target.begin(weights, factors, across_sweeps=number == 1)
+        probes = (not state.memory and state.probes) or make_probes(target, factors, EUCLIDEAN)
+        after = assess(problem, *sweep(problem, weights, probes, EUCLIDEAN), state.error)
+        if state.memory and not after.loss <= state.loss:
+            return replace(state, discarded=True, memory={})
+        if number == 1:  # the way here says nothing of the way on
+            return after
+        return replace(
+            after, memory={"factors": np.concatenate(state.factors), "weights": state.weights}
+        )

@@ -6,29 +6,47 @@ import numpy as np
 
 from parcpd.model import CPModel, peak_signs, unit_columns
 from parcpd.solve.state import State
+from parcpd.solve.sweep import Problem
 from parcpd.tensor.subspace import leading_vectors
 from parcpd.tensor.target import Target
 
 
-def starting_state(target: Target, rank: int, init: str | CPModel, seed: int, index: int) -> State:
-    """Start 0 is `init`; any others are random."""
-    shape = target.layout.shape
-    if isinstance(init, CPModel) and index == 0:
-        return state_of(target, init)
-    rng = np.random.default_rng([seed, index])
-    factors = [rng.random((length, rank)) for length in shape]
-    if init == "svd" and index == 0:
+def starting_state(
+    problem: Problem, rank: int, init: str | CPModel, seed: int, index: int
+) -> State:
+    """Start 0 is `init`. The others are random, Gaussian and uniform by turns."""
+    target, rng = problem.target, np.random.default_rng([seed, index])
+    draw = rng.standard_normal if index % 2 else rng.random
+    factors = [draw((length, rank)) for length in target.layout.shape]
+    for mode in problem.constraints.nonnegative:
+        factors[mode] = np.abs(factors[mode])
+    if isinstance(init, CPModel):
+        if index == 0 and init.shape == target.layout.shape:
+            return feasible_state(problem, init)
+        for mode in problem.constraints.fixed:
+            factors[mode] = init.factors[mode]
+    elif init == "svd" and index == 0:
+        target.clear()
         for mode, factor in enumerate(factors):
             vectors = leading_vectors(target, mode, rank, rng)
             factor[:, : vectors.shape[1]] = vectors * peak_signs(vectors)
-    factors = unit_columns(CPModel(None, factors))[1]
-    return State(np.full(rank, 1 / rank), target.layout.own_rows(factors))
+    state = feasible_state(problem, CPModel(None, factors))
+    return State(np.full(rank, 1 / rank), state.factors)
 
 
-def state_of(target: Target, model: CPModel) -> State:
+def feasible_state(problem: Problem, model: CPModel) -> State:
+    """The state of a whole model, moved to meet the constraints if it does not."""
+    target, constrained = problem.target, problem.constraints.nonnegative
     weights, factors = unit_columns(model)
-    factors[0] *= np.where(weights < 0, -1, 1)
-    return State(np.abs(weights) / target.norm, target.layout.own_rows(factors))
+    for mode in constrained:
+        signs = np.where((factors[mode] ** 3).sum(axis=0) < 0, -1, 1)
+        weights, factors[mode] = weights * signs, np.maximum(factors[mode] * signs, 0)
+    for mode in [k for k in problem.modes if k not in constrained][:1]:
+        factors[mode] *= np.where(weights < 0, -1, 1)
+    for mode in problem.modes if target.unobserved else ():
+        factors[mode][target.unobserved[mode]] = 0
+    weights, factors = unit_columns(CPModel(np.abs(weights) / target.norm, factors))
+    return State(weights, target.layout.own_rows(factors))
 
 
 def model_of(target: Target, state: State) -> CPModel:

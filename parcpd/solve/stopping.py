@@ -10,21 +10,43 @@ from parcpd.solve.sweep import Problem
 
 Rule = Callable[[Problem, Sequence[Sweep]], Stop | None]
 
-MEMORY = 256  # the most sweeps that a rule sees
+MEMORY = 1000  # the most sweeps that a rule sees
 PATIENCE = 3
 FAILED_TRIALS = 24  # this many in a row mean that no step lowers the error
+
 EXACT = Stop("converged: the fit is exact to rounding", converged=True)
+SETTLED = Stop("converged: the error stopped falling", converged=True)
+HANDED_OVER = Stop("ready for the next phase")
+DEGENERATE = Stop(
+    "stopped: components are diverging while the error has all but stopped falling, so the model "
+    "is degenerate; try a lower rank, ridge or non-negativity"
+)
 
 
 def error_settled(problem: Problem, recent: Sequence[Sweep]) -> Stop | None:
     """The last PATIENCE sweeps that were kept lowered the error by at most tol of it, per sweep."""
-    errors = [record.rel_error for record in recent[-FAILED_TRIALS:] if not record.discarded]
     if problem.tol == 0:
         return None
     if is_exact(problem, recent[-1].rel_error):
         return EXACT
-    if not errors or gain(errors, PATIENCE) <= PATIENCE * problem.tol:
-        return Stop("converged: the error stopped falling", converged=True)
+    losses = [record.loss for record in recent[-FAILED_TRIALS:] if not record.discarded]
+    return SETTLED if not losses or gain(losses, PATIENCE) <= PATIENCE * problem.tol else None
+
+
+def factors_settled(problem: Problem, recent: Sequence[Sweep]) -> Stop | None:
+    """No unit column moved by more than tol, or rounding keeps them from moving less."""
+    errors = [record.rel_error for record in recent[-4 * PATIENCE :]]
+    changes = [record.change or 0.0 for record in recent[-4 * PATIENCE :]]
+
+    def stalled(values: list[float]) -> bool:
+        return values[-1] < math.sqrt(problem.target.eps) and gain(values, PATIENCE) <= 0
+
+    if problem.tol == 0:
+        return None
+    if is_exact(problem, errors[-1]) or stalled(errors):
+        return EXACT
+    if changes[-1] <= problem.tol or stalled(changes):
+        return Stop("converged: the factors stopped changing", converged=True)
     return None
 
 
@@ -33,29 +55,13 @@ def after(sweeps: int) -> Rule:
 
     def rule(problem: Problem, recent: Sequence[Sweep]) -> Stop | None:
         done = len(recent) >= sweeps or is_exact(problem, recent[-1].rel_error)
-        return Stop(f"made {len(recent)} sweeps") if done else None
+        return HANDED_OVER if done else None
 
     return rule
 
 
-def factors_settled(problem: Problem, recent: Sequence[Sweep]) -> Stop | None:
-    """No unit column moved by more than tol, or rounding keeps them from moving less."""
-    errors = [record.rel_error for record in recent[-4 * PATIENCE :]]
-    changes = [record.change or 0.0 for record in recent[-4 * PATIENCE :]]
-    near_rounding = math.sqrt(problem.target.eps)
-    if problem.tol == 0:
-        return None
-    if is_exact(problem, errors[-1]) or (
-        errors[-1] < near_rounding and gain(errors, PATIENCE) <= 0
-    ):
-        return EXACT
-    if changes[-1] <= problem.tol or (changes[-1] < near_rounding and gain(changes, PATIENCE) <= 0):
-        return Stop("converged: the factors stopped changing", converged=True)
-    return None
-
-
-def is_exact(problem: Problem, error: float) -> bool:
-    return error <= max(1e-15, problem.target.eps / 2)
+def is_exact(problem: Problem, error: float, slack: float = 1) -> bool:
+    return error <= max(1e-15 * slack, problem.target.eps / 2)
 
 
 def gain(values: Sequence[float], sweeps: int) -> float:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from parcpd.model import Array
 from parcpd.solve.metrics import Metric
-from parcpd.solve.rows import solve_rows
+from parcpd.solve.rows import Constraints
 from parcpd.solve.state import State
 from parcpd.tensor.target import Probe, Target
 
@@ -21,10 +21,17 @@ HISTORY_PRECISION = 1e-4  # the least relative accuracy of an error in the histo
 class Problem:
     target: Target
     tol: float
+    constraints: Constraints = field(default_factory=Constraints)
+    floor: float = 0  # where the target is a core: the error that compression has already made
 
     @property
-    def modes(self) -> Sequence[int]:
-        return range(len(self.target.layout.shape))
+    def modes(self) -> list[int]:
+        return [k for k in range(self.target.tensor.ndim) if k not in self.constraints.fixed]
+
+    def loss(self, error: float, weights: Array) -> float:
+        """What least-squares methods lower, on the scale of the relative error."""
+        penalty = self.constraints.penalty(weights, self.target.tensor.ndim)
+        return math.hypot(error, self.floor, math.sqrt(penalty))
 
 
 def sweep(
@@ -37,7 +44,8 @@ def sweep(
     target, probes = problem.target, list(start)
     for n in problem.modes:
         Z, M = target.normal_equations(n, probes)
-        weights, A, gram = normalise(target, n, solve_rows(Z, M), probes[n].A)
+        A = problem.constraints.solve(n, len(probes), Z, M, weights, probes[n].A)
+        weights, A, gram = normalise(target, n, A, probes[n].A)
         probes[n] = metric.probe(target, n, A, gram)
     return weights, tuple(probes)
 
@@ -45,13 +53,13 @@ def sweep(
 def normalise(target: Target, mode: int, A: Array, previous: Array) -> tuple[Array, Array, Array]:
     """A's column norms, unit columns and their Gram matrix.
 
-    A column that has vanished keeps its `previous` direction, so that it can return.
+    A column that has vanished takes the sizes of its `previous` entries, so that it can return.
     """
     gram = target.layout.inner(mode, A, A)
     weights = norms = np.sqrt(gram.diagonal())
-    vanished = norms < 1e-100
-    if vanished.any():
-        A = np.where(vanished, previous, A)
+    if norms.min() < 1e-100:
+        vanished = norms < 1e-100
+        A = np.where(vanished, np.abs(previous), A)
         gram = target.layout.inner(mode, A, A)
         weights, norms = np.where(vanished, 0, norms), np.sqrt(gram.diagonal())
     return weights, A / norms, gram / norms / norms[:, None]
@@ -67,12 +75,13 @@ def assess(problem: Problem, weights: Array, probes: tuple[Probe, ...], before: 
 
     That is where it would blur both the step from the error `before` and the tolerance.
     """
-    factors = tuple(probe.A for probe in probes)
-    error, uncertainty = problem.target.estimate(weights, probes, problem.modes[-1])
+    target, factors = problem.target, tuple(probe.A for probe in probes)
+    weights = target.layout.group.copy_root(weights)  # rules branch on them
+    error, uncertainty = target.estimate(weights, probes, problem.modes[-1])
     resolution = max(abs(before - error), (problem.tol or math.inf) * error) / 10
     if not uncertainty <= min(HISTORY_PRECISION * error, resolution):
-        error, uncertainty = problem.target.error(weights, factors), 0
-    return State(weights, factors, error, uncertainty, probes=probes)
+        error, uncertainty = target.error(weights, factors), 0
+    return State(weights, factors, error, problem.loss(error, weights), uncertainty, probes=probes)
 
 
 def largest_change(target: Target, old: Sequence[Array], new: Sequence[Array]) -> float:

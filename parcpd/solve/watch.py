@@ -2,36 +2,57 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from parcpd.parallel.group import Group
 from parcpd.solve.state import Run, Stop, Sweep
+
+MEETING_SECONDS = 0.25  # how long processes that run their own starts go without meeting
 
 
 @dataclass
 class Watch:
     group: Group
     began: float
-    max_seconds: float | None
-    callback: Callable[[Sweep], object] | None
-    show: Callable[[Sweep], None]
+    max_seconds: float = math.inf
+    callback: Callable[[Sweep], object] | None = None
+    show: Callable[[Sweep], None] = lambda record: None
     stop: Stop | None = None
 
     def clock(self) -> float:
         return time.perf_counter() - self.began
 
+    def silent(self) -> Watch:
+        """For inner work, whose sweeps are not the fit's own."""
+        return replace(self, callback=None, show=lambda record: None)
+
     def after_sweep(self, run: Run) -> bool:
-        """Collective: whether any process wants to stop."""
+        """Collective: report a sweep that all processes made, and tell whether to stop."""
         asked, failure = False, None
         try:
             self.show(run.history[-1])
             asked = bool(self.callback and self.callback(run.history[-1]))
         except Exception as error:
             failure = error
-        late = self.max_seconds is not None and self.clock() >= self.max_seconds
-        failed, asked, late = self.group.sum([int(failure is not None), asked, late])
+        return self.meet(asked, failure)
+
+    def until_next_meeting(self) -> Callable[[Run], bool]:
+        """What a process that runs a start alone asks after each sweep: is it time to meet?"""
+        due = min(self.clock() + MEETING_SECONDS, self.max_seconds)
+
+        def pause(run: Run) -> bool:
+            self.show(run.history[-1])
+            return self.clock() >= due
+
+        return pause
+
+    def meet(self, asked: bool = False, failure: Exception | None = None) -> bool:
+        """Collective: whether any process has a reason to stop."""
+        flags = [int(failure is not None), asked, self.clock() >= self.max_seconds]
+        failed, asked, late = self.group.sum(flags)
         if failed:
             self.group.raise_shared(failure)
         if asked:

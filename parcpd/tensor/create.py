@@ -78,7 +78,9 @@ def from_function(
     common = np.result_type(*set(group.all_gather(own_dtype)))
     with group.sharing_failure():
         part = _contiguous(part, common)
-    return Tensor(layout, part)
+    tensor = Tensor(layout, part)
+    tensor.owns_block = part.flags.owndata and part.flags.writeable
+    return tensor
 
 
 def as_tensor(tensor: Any) -> Tensor:
@@ -87,7 +89,16 @@ def as_tensor(tensor: Any) -> Tensor:
         return tensor
     array = as_array(tensor)
     dtype = working_dtype(array.dtype)
-    return Tensor(lay_out(ALONE, array.shape, None, dtype), _contiguous(array, dtype))
+    alone = Tensor(lay_out(ALONE, array.shape, None, dtype), _contiguous(array, dtype))
+    alone.owns_block = not np.may_share_memory(alone.block, array)
+    return alone
+
+
+def replicated(tensor: Tensor) -> Tensor:
+    """Collective: a whole copy for each process alone, in C order whatever the grid was."""
+    whole = np.zeros(tensor.shape, tensor.dtype)
+    whole[tensor.slices] = tensor.block
+    return Tensor(Grid(ALONE, tensor.shape), tensor.layout.group.sum(whole), tensor.axes)
 
 
 def lay_out(group: Group, shape: Any, grid: Any, dtype: np.dtype, fortran: bool = False) -> Grid:

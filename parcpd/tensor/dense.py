@@ -27,6 +27,7 @@ class Tensor:
     ) -> None:
         self.layout, self.source = layout, source
         self.axes = tuple(axes) or (Axis(),) * block.ndim
+        self.owns_block = True  # no caller holds it, so a fit may borrow its gaps
         self.block = block.view()
         self.block.flags.writeable = False
         with sized_threads(layout.group):

@@ -38,17 +38,22 @@ class Probe:
 class Target:
     """A tensor divided by its norm, so that no square overflows and errors are relative."""
 
-    def __init__(self, tensor: Tensor, across_sweeps: bool = True) -> None:
+    def __init__(self, tensor: Tensor) -> None:
         self.tensor, self.layout = tensor, tensor.layout
         self.norm = tensor.survey.norm or 1.0
         self.eps = float(np.finfo(tensor.dtype).eps)
         self.rounding = ROUNDING[tensor.dtype.name]
+        self.unobserved: list[Array] = []  # for each mode, the slices that hold no data
         # Half of the scaling comes before the pass and half after, to stay within float32's range.
         gain = math.ldexp(1, -math.frexp(self.norm)[1] // 2)
-        self.tree, self.rescale = (
-            DimensionTree(tensor.block, across_sweeps, gain),
-            1 / (gain * self.norm),
-        )
+        self.tree, self.rescale = DimensionTree(tensor.block, gain), 1 / (gain * self.norm)
+
+    def begin(self, weights: Array, factors: Sequence[Array], across_sweeps: bool) -> None:
+        """A sweep starts from this model; `across_sweeps` if the next starts where it ends."""
+        self.tree.across_sweeps = across_sweeps
+
+    def clear(self) -> None:
+        """Leave the block with nothing in it but data."""
 
     def mttkrp(self, mode: int, matrices: Sequence[Array]) -> Array:
         rows = self.tree.mttkrp(mode, matrices)
@@ -62,26 +67,31 @@ class Target:
 
     def error(self, weights: Array, factors: Sequence[Array]) -> float:
         """The true relative error, from one pass."""
-        squares = residual_squares(self.tensor.block, weights * self.norm, factors, 1 / self.norm)
-        return math.sqrt(self.layout.group.sum([squares])[0])
+        return math.sqrt(self.layout.group.sum([self._squares(weights, factors)])[0])
 
     def estimate(self, weights: Array, probes: Sequence[Probe], mode: int) -> tuple[float, float]:
         """The error and a bound on its rounding, with no pass, just after an update of `mode`.
 
         It expands |X - Y|^2 = 1 - 2 <X, Y> + <Y, Y>, which cancels as the error gets small.
         """
-        inner, mixing = self._inner_product(weights, probes, mode)
-        terms = [-2 * inner, 0.0, 0.0, mixing == math.inf]
-        if self.layout.group.index == 0:
-            grams, sizes = hadamard([probe.gram for probe in probes]), np.abs(weights)
-            terms[0] += bool(self.tensor.survey.norm) + weights @ grams @ weights
-            terms[1] = 1 + sizes @ np.abs(grams) @ sizes
-        terms[2] = mixing - 1 if mixing < math.inf else 0.0
-        squared, size, excess, unknown = self.layout.group.sum(terms).tolist()
-        if unknown or not squared > 0:
+        group = self.layout.group
+        squared, size, mixing = group.sum(self._expansion(weights, probes, mode)).tolist()
+        if mixing == math.inf or not squared > 0:
             return 0.0, math.inf
-        error, mixing = math.sqrt(squared), 1 + excess / self.layout.group.size
-        return error, self.rounding * size * mixing / (2 * error)
+        error = math.sqrt(squared)
+        return error, self.rounding * size * mixing / group.size / (2 * error)
+
+    def _squares(self, weights: Array, factors: Sequence[Array]) -> float:
+        return residual_squares(self.tensor.block, weights * self.norm, factors, 1 / self.norm)
+
+    def _expansion(self, weights: Array, probes: Sequence[Probe], mode: int) -> list[float]:
+        """This process's part of the expansion and of its terms' size, and the `mixing` met."""
+        inner, mixing = self._inner_product(weights, probes, mode)
+        if self.layout.group.index > 0:
+            return [-2 * inner, 0.0, mixing]
+        terms = hadamard([probe.gram for probe in probes]) * weights * weights[:, None]
+        norm2 = float(self.tensor.survey.norm > 0)
+        return [norm2 - 2 * inner + terms.sum(), 1 + np.abs(terms).sum(), mixing]
 
     def _inner_product(
         self, weights: Array, probes: Sequence[Probe], mode: int
@@ -101,17 +111,18 @@ class Target:
 
 
 def require_finite(tensor: Tensor) -> None:
-    survey = tensor.survey
-    if survey.first_infinite is not None:
-        raise InputError(f"the tensor has an infinite entry at index {survey.first_infinite}")
-    if survey.missing:
-        raise InputError(f"the tensor has {survey.missing} missing (NaN or masked) entries")
+    if (index := tensor.survey.first_infinite) is not None:
+        raise InputError(f"the tensor has an infinite entry at index {index}")
 
 
 def require_fittable(tensor: Tensor) -> None:
     require_finite(tensor)
-    survey = tensor.survey
-    if survey.norm == 0:
-        raise InputError("every entry of the tensor is zero, so there is nothing to fit")
-    if not 1e-300 < survey.norm < 1e300:
-        raise InputError(f"the tensor's norm, {survey.norm:.3g}, is outside 1e-300 to 1e300")
+    if (norm := tensor.survey.norm) == 0:
+        raise InputError("every observed entry of the tensor is zero, so there is nothing to fit")
+    if not 1e-300 < norm < 1e300:
+        raise InputError(f"the tensor's norm, {norm:.3g}, is outside 1e-300 to 1e300")
+
+
+def require_complete(tensor: Tensor, what: str) -> None:
+    if count := tensor.survey.missing:
+        raise InputError(f"{what} need every entry, but {count} are missing (NaN)")

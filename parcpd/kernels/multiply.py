@@ -1,0 +1,64 @@
+"""A block times a matrix in each of several modes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from parcpd.kernels.buffers import Scratch
+from parcpd.kernels.contract import contract_middle, contract_outer
+from parcpd.kernels.plan import worth_compiling
+from parcpd.model import Array
+
+SLAB_BYTES = 1 << 23  # of the first product, where others follow it
+
+
+def multiply_modes(block: Array, matrices: dict[int, Array]) -> Array:
+    """Replace each mode k of `matrices` by the columns of matrices[k].
+
+    `block` is contiguous in some order of its axes, and so is the result.
+    """
+    shape = [matrices[k].shape[1] if k in matrices else n for k, n in enumerate(block.shape)]
+    if block.size == 0:
+        return np.zeros(shape, block.dtype)
+    slowest, compiled = _stored(block)[0], worth_compiling(block.size)
+    modes = sorted(matrices, key=lambda k: (k == slowest, shape[k] / block.shape[k]))
+    first_bytes = block.nbytes * shape[modes[0]] // block.shape[modes[0]] if modes else 0
+    if len(modes) < 2 or first_bytes < 2 * SLAB_BYTES:
+        for mode in modes:
+            block, compiled = _multiply(block, mode, matrices[mode], compiled), False
+        return block
+    out, step = (
+        np.zeros(shape, block.dtype),
+        max(1, block.shape[slowest] * SLAB_BYTES // first_bytes),
+    )
+    for start in range(0, block.shape[slowest], step):
+        rows = slice(start, start + step)
+        where = (slice(None),) * slowest + (rows,)
+        slab = block[where]
+        for mode in modes:
+            matrix = matrices[mode][rows] if mode == slowest else matrices[mode]
+            slab = _multiply(slab, mode, matrix, compiled and mode == modes[0])
+        out[() if slowest in matrices else where] += slab
+    return out
+
+
+def _multiply(block: Array, mode: int, matrix: Array, compiled: bool) -> Array:
+    axes = _stored(block)
+    stored, place, width = block.transpose(axes), axes.index(mode), matrix.shape[1]
+    x = stored.reshape(math.prod(stored.shape[:place]), len(matrix), -1)
+    out = np.empty((width, len(x), x.shape[2]), block.dtype)
+    if x.shape[2] == 1:
+        contract_outer(
+            x.reshape(1, len(x), -1), matrix, out[..., 0], compiled, Scratch(block.dtype)
+        )
+    else:
+        contract_middle(x, matrix, out, compiled)
+    axes.remove(mode)
+    return out.reshape(width, *(block.shape[k] for k in axes)).transpose(np.argsort([mode, *axes]))
+
+
+def _stored(block: Array) -> list[int]:
+    """The axes from the slowest in memory to the fastest. Those of length 1 come last."""
+    return sorted(range(block.ndim), key=lambda k: -block.strides[k] * (block.shape[k] > 1))

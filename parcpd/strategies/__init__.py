@@ -1,0 +1,1 @@
+"""Whole fits composed from runs of the driver: several starts, compression, `auto`."""

@@ -1,0 +1,135 @@
+"""Targets with missing entries. They answer the same questions, over the observed entries."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+
+import numpy as np
+
+from parcpd.kernels.gaps import fill_gaps
+from parcpd.kernels.plan import worth_compiling
+from parcpd.kernels.reconstruct import residual_squares
+from parcpd.kernels.tree import DimensionTree
+from parcpd.model import Array
+from parcpd.tensor.dense import Tensor
+from parcpd.tensor.gaps import Gaps
+from parcpd.tensor.target import Probe, Target
+
+# Imputing slows a fit more, the more is missing; past these fractions, overall and in any one
+# slice, a system per row is worth its cost.
+IMPUTE_UP_TO, IMPUTE_SLICES_UP_TO = 0.15, 0.8
+PAIR_BYTES = 1 << 28  # for the partial results of the mask, if the block is smaller
+
+
+@contextmanager
+def target_of(tensor: Tensor, gaps: Gaps | None, impute: bool = False) -> Iterator[Target]:
+    """`impute` suits callers that only evaluate a model, for which imputing is exact."""
+    if gaps is None:
+        yield Target(tensor)
+        return
+    fractions = np.concatenate([gaps.fractions(mode) for mode in range(tensor.ndim)])
+    few = gaps.count <= IMPUTE_UP_TO * tensor.size
+    even = fractions[fractions < 1].max() <= IMPUTE_SLICES_UP_TO
+    with gaps.zeroed() as block:
+        zeroed = Tensor(tensor.layout, block, tensor.axes)
+        target = Imputed(zeroed, block, gaps) if impute or (few and even) else RowWise(zeroed, gaps)
+        target.unobserved = [gaps.fractions(mode) == 1 for mode in range(tensor.ndim)]
+        yield target
+
+
+class Imputed(Target):
+    """Before each sweep the gaps take the model's values, which cannot raise the error."""
+
+    def __init__(self, tensor: Tensor, block: Array, gaps: Gaps) -> None:
+        super().__init__(tensor)
+        self.block, self.positions = block, gaps.positions()
+        self.imputed: list[Array] = []
+        self.imputed_squares = 0.0
+
+    def begin(self, weights: Array, factors: Sequence[Array], across_sweeps: bool) -> None:
+        super().begin(weights, factors, across_sweeps=False)
+        if list(map(id, self.imputed)) != list(map(id, (weights, *factors))):
+            self._impute(weights, factors)
+
+    def clear(self) -> None:
+        self.block.ravel(order="K")[self.positions] = 0
+        self.imputed, self.tree.path = [], []
+
+    def _squares(self, weights: Array, factors: Sequence[Array]) -> float:
+        self.begin(weights, factors, across_sweeps=False)
+        squares = super()._squares(weights, factors)
+        if self.block.dtype != np.float64:  # the imputed values were rounded as they were stored
+            squares -= self._impute(weights, factors)
+        return max(squares, 0.0)
+
+    def _expansion(self, weights: Array, probes: Sequence[Probe], mode: int) -> list[float]:
+        squared, *rest = super()._expansion(weights, probes, mode)
+        squared += self.imputed_squares
+        return [squared - self._impute(weights, [probe.A for probe in probes]), *rest]
+
+    def _impute(self, weights: Array, factors: Sequence[Array]) -> float:
+        """Returns the squared distance from the values that were there."""
+        sums = fill_gaps(self.block, self.positions, weights * self.norm, factors, 1 / self.norm)
+        self.imputed, self.tree.path = [weights, *factors], []
+        self.imputed_squares = sums[0]
+        return sums[1]
+
+
+class RowWise(Target):
+    """Each row has its own Z: an MTTKRP of the mask with the products of pairs of columns."""
+
+    def __init__(self, tensor: Tensor, gaps: Gaps) -> None:
+        super().__init__(tensor)
+        self.observed = gaps.observed()
+        mask = self.observed if worth_compiling(self.observed.size) else self.observed * 1.0
+        self.mask_tree = DimensionTree(mask, dtype=np.float64)
+        self.pairs: dict[int, tuple[Probe, Array]] = {}
+        self.last: tuple[Array, Array] = np.empty(0), np.empty(0)
+
+    def begin(self, weights: Array, factors: Sequence[Array], across_sweeps: bool) -> None:
+        super().begin(weights, factors, across_sweeps)
+        self.mask_tree.across_sweeps = across_sweeps
+
+    def normal_equations(self, mode: int, probes: Sequence[Probe]) -> tuple[Array, Array]:
+        rank, symmetric = probes[0].A.shape[1], all(probe.L is probe.A for probe in probes)
+        left, right = _column_pairs(rank, symmetric)
+        for k, probe in enumerate(probes):
+            cached = self.pairs.get(k)
+            if cached is None or cached[0] is not probe or cached[1].shape[1] != len(left):
+                self.pairs[k] = probe, probe.A[:, left] * probe.L[:, right]
+        sums = self.layout.slabs[mode].sum(self._mask_mttkrp(mode, len(left)))
+        Z = np.empty((len(sums), rank, rank))
+        Z[:, right, left] = sums  # overwritten, unless only one triangle was computed
+        Z[:, left, right] = sums
+        self.last = Z, self.mttkrp(mode, [probe.L for probe in probes])
+        return self.last
+
+    def _mask_mttkrp(self, mode: int, width: int) -> Array:
+        matrices, block = [self.pairs[k][1] for k in range(self.tensor.ndim)], self.tensor.block
+        column_bytes = 8 * block.size // max(1, min(block.shape))
+        step = max(1, max(PAIR_BYTES, block.nbytes) // max(1, column_bytes))
+        if width <= step:
+            return self.mask_tree.mttkrp(mode, matrices)
+        chunks = ([m[:, start : start + step] for m in matrices] for start in range(0, width, step))
+        return np.hstack([self.mask_tree.mttkrp(mode, chunk) for chunk in chunks])
+
+    def _squares(self, weights: Array, factors: Sequence[Array]) -> float:
+        block, scale = self.tensor.block, 1 / self.norm
+        return residual_squares(block, weights * self.norm, factors, scale, self.observed)
+
+    def _expansion(self, weights: Array, probes: Sequence[Probe], mode: int) -> list[float]:
+        if any(probe.L is not probe.A for probe in probes):
+            return [0.0, 0.0, math.inf]
+        if self.layout.slabs[mode].index > 0:
+            return [0.0, 0.0, 1.0]
+        (Z, M), A = self.last, probes[mode].A * weights
+        terms, own = A[:, :, None] * Z * A[:, None, :], float(self.layout.group.index == 0)
+        return [own - 2 * np.vdot(A, M) + terms.sum(), own + np.abs(terms).sum(), 1]
+
+
+@lru_cache(maxsize=4)
+def _column_pairs(rank: int, symmetric: bool) -> tuple[Array, ...]:
+    return np.triu_indices(rank) if symmetric else np.divmod(np.arange(rank * rank), rank)

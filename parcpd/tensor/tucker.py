@@ -1,0 +1,85 @@
+"""Tucker compression in two passes over the tensor."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from parcpd.kernels.multiply import multiply_modes
+from parcpd.model import Array
+from parcpd.parallel.grid import Grid
+from parcpd.partition import Shape
+from parcpd.tensor.target import Target
+
+SHRINK = 10  # each pass multiplies enough modes to leave a tensor this much smaller
+
+
+@dataclass(frozen=True)
+class Tucker:
+    """X / norm is near `core` times `bases[k]` in each mode k. Whole on every process."""
+
+    core: Array
+    bases: list[Array]
+
+
+def pass_modes(shape: Shape, sides: Shape) -> tuple[list[int], list[int]]:
+    """The modes that each of the two passes multiplies. Both are empty if only one is long."""
+    long = sorted((k for k, n in enumerate(shape) if sides[k] < n), key=lambda k: -shape[k])
+    passes: tuple[list[int], list[int]] = [], []
+    most = len(long) // 2
+    for modes in passes:
+        while len(modes) < most and shrinkage(shape, sides, modes) < SHRINK:
+            modes.append(long.pop(0))
+    return passes
+
+
+def shrinkage(shape: Shape, sides: Shape, modes: list[int]) -> float:
+    return math.prod(shape[k] / sides[k] for k in modes)
+
+
+def compress(target: Target, sides: Shape, rng: np.random.Generator) -> Tucker:
+    """Higher-order orthogonal iteration from random bases.
+
+    A pass multiplies a few modes by their bases, and its small result improves all the others.
+    """
+    layout, shape = target.layout, target.layout.shape
+    long = [k for k, length in enumerate(shape) if sides[k] < length]
+    bases = [
+        _orthonormal(layout, rng.standard_normal((n, sides[k]))) if k in long else np.eye(n)
+        for k, n in enumerate(shape)
+    ]
+
+    def multiplied(block: Array, modes: set[int]) -> Array:
+        # A short mode that is cut between processes is multiplied too, to put its rows in place.
+        needed = (k for k in modes if k in long or layout.dims[k] > 1)
+        return multiply_modes(block, {k: bases[k][layout.box[k]] for k in needed})
+
+    for modes, rounds in zip(pass_modes(shape, sides), (2, 1), strict=True):
+        matrices = {k: bases[k][layout.box[k]] for k in modes}
+        matrices[modes[0]] = matrices[modes[0]] * target.tree.gain
+        small, others = (
+            multiply_modes(target.tensor.block, matrices),
+            set(range(len(shape))) - set(modes),
+        )
+        for mode in [k for k in long if k in others] * rounds:
+            product = multiplied(small, others - {mode})
+            rows = np.moveaxis(product, mode, 0).astype(np.float64, order="C") * target.rescale
+            rows = rows.reshape(len(rows), math.prod(sides) // sides[mode])
+            bases[mode] = _improved(layout, mode, rows, bases[mode])
+    core = multiplied(product, {mode}).astype(np.float64, order="C") * target.rescale
+    return Tucker(layout.group.sum(core), bases)
+
+
+def _improved(layout: Grid, mode: int, rows: Array, basis: Array) -> Array:
+    """One subspace iteration on a matrix of which each process holds a term of its own rows."""
+    right = _orthonormal(layout, layout.group.sum(rows.T @ basis[layout.box[mode]]))
+    image = np.zeros((len(basis), right.shape[1]))
+    image[layout.box[mode]] = rows @ right
+    return _orthonormal(layout, layout.group.sum(image))
+
+
+def _orthonormal(layout: Grid, matrix: Array) -> Array:
+    """One process's result serves all, as rounding alone sets directions beyond the data's rank."""
+    return layout.group.copy_root(np.linalg.qr(matrix).Q)

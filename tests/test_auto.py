@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import WORLD, distance, full, gaussian_factors, low_rank, spread, true_error
+
+import parcpd
+from parcpd.kernels import multiply
+from parcpd.strategies import core
+from parcpd.tensor.target import Target
+from parcpd.tensor.tucker import compress
+
+
+@pytest.fixture
+def eager_compression(monkeypatch):
+    monkeypatch.setattr(core, "CHEAPER", 0)
+
+
+def phases(result):
+    return list(dict.fromkeys(record.phase for record in result.history))
+
+
+@given(st.lists(st.integers(1, 6), min_size=2, max_size=5), st.sampled_from("CF"), st.data())
+def test_multiplying_modes_equals_tensordot(engine, monkeypatch, shape, order, data):
+    monkeypatch.setattr(multiply, "SLAB_BYTES", data.draw(st.sampled_from([8, 200, 1 << 20])))
+    rng = np.random.default_rng(0)
+    block = expected = np.asarray(rng.random(shape), order=order)
+    modes = data.draw(st.sets(st.sampled_from(range(len(shape)))))
+    matrices = {k: rng.random((shape[k], 1 + k % 3)) for k in modes}
+    for k, matrix in matrices.items():
+        expected = np.moveaxis(np.tensordot(expected, matrix, (k, 0)), -1, k)
+    np.testing.assert_allclose(multiply.multiply_modes(block, matrices), expected)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    ("shape", "sides"),
+    [
+        ((23, 19), (5, 5)),
+        ((23, 19, 21), (5, 5, 5)),
+        ((2, 30, 17), (2, 5, 5)),
+        ((9, 11, 3, 10, 8), (5, 5, 3, 5, 5)),
+    ],
+)
+def test_compression_keeps_a_low_rank_tensor(engine, shape, sides, order):
+    array = np.asarray(low_rank(shape, 3), order=order)
+    for mode in 0, -1:
+        grid = [1] * len(shape)
+        grid[mode] = WORLD.size
+        tucker = compress(Target(spread(array, grid=grid)), sides, np.random.default_rng(0))
+        expanded = tucker.core
+        for basis in tucker.bases:
+            expanded = np.tensordot(expanded, basis, (0, 1))
+        np.testing.assert_allclose(expanded, array / np.linalg.norm(array), atol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_a_large_tensor_takes_a_few_sweeps(noise, dtype):
+    array = low_rank((170, 160, 150), 8, noise=noise, collinearity=0.9).astype(dtype)
+    result = parcpd.cp(parcpd.distribute(array), 8)
+    assert result.converged
+    assert phases(result)[0] == "core"
+    assert result.sweeps < 12
+    assert result.rel_error < max(noise, 1e-10, 10 * np.finfo(dtype).eps)
+    assert result.rel_error == pytest.approx(true_error(array, result.model), 1e-9, abs=1e-15)
+    assert result.agreeing_starts == result.n_starts >= 2
+
+
+def test_the_polish_recovers_what_compression_lost(eager_compression, monkeypatch):
+    factors = gaussian_factors((40, 41, 42), 4)
+    array, lossy = full(factors), full([factor[:, :3] for factor in factors])
+
+    def compress_without_one_component(target, *arguments):
+        tucker = compress(Target(spread(lossy)), *arguments)
+        return type(tucker)(tucker.core * np.linalg.norm(lossy) / target.norm, tucker.bases)
+
+    monkeypatch.setattr(core, "compress", compress_without_one_component)
+    result = parcpd.cp(spread(array), 4)
+    assert phases(result) == ["core", "polish"]
+    assert result.history[0].rel_error > 0.1
+    assert result.rel_error < 1e-10
+
+
+@pytest.mark.parametrize("sweeps", [1, 2, 5])
+def test_the_history_is_true_through_compression(eager_compression, sweeps):
+    array = low_rank((40, 41, 42), 4, noise=0.2)
+    result = parcpd.cp(spread(array), 4, tol=0, max_sweeps=sweeps)
+    assert result.sweeps == sweeps
+    assert result.history[-1].rel_error == pytest.approx(true_error(array, result.model), 1e-9)
+
+
+def test_the_best_model_seen_is_returned():
+    array = np.random.default_rng(0).standard_normal((9, 8, 7))
+    result = parcpd.cp(spread(array), 6, n_starts=1, max_sweeps=8)
+    errors = [record.rel_error for record in result.history]
+    assert min(errors) < errors[-1]
+    assert true_error(array, result.model) == pytest.approx(min(errors))
+
+
+@pytest.mark.parametrize(
+    ("method", "n_starts"), [("auto", None), ("auto", 5), ("als", 5), ("opt", 3)]
+)
+def test_starts_do_not_depend_on_who_runs_them(method, n_starts):
+    array = low_rank((10, 11, 12), 9, noise=0.01, collinearity=0.2)
+    options = {"method": method, "n_starts": n_starts, "max_sweeps": 60}
+    alone = parcpd.cp(array, 3, **options)
+    for tensor in parcpd.distribute(array), spread(array):
+        result = parcpd.cp(tensor, 3, **options)
+        assert distance(result.model, alone.model) < 1e-6
+        assert (result.n_starts, result.agreeing_starts) == (alone.n_starts, alone.agreeing_starts)
+    assert alone.n_starts == n_starts or alone.n_starts >= 5
+
+
+def test_more_starts_find_a_better_minimum_and_disagree():
+    array = low_rank((20, 20, 20), 12)
+    single = [parcpd.cp(array, 2, method="als", seed=seed).rel_error for seed in range(4)]
+    several = parcpd.cp(parcpd.distribute(array), 2, method="als", n_starts=24)
+    assert several.rel_error <= min(single) + 1e-8 < max(single) - 1e-3
+    assert 1 <= several.agreeing_starts < several.n_starts == 24
+
+
+def test_divergence_is_stopped_and_reported():
+    a, b = np.random.default_rng(0).standard_normal((2, 9, 1))
+    array = full([a, a, b]) + full([a, b, a]) + full([b, a, a])  # rank 3, but a limit of rank 2
+    array += 0.02 * low_rank((9, 9, 9), 1, seed=3, noise=100) / 100
+    result = parcpd.cp(array, 2)
+    assert result.degenerate
+    assert not result.converged
+    assert "diverging" in result.stop_reason
+    assert result.sweeps < 5000
+
+
+def test_a_given_start_is_refined_not_replaced():
+    array = low_rank((9, 8, 7), 3, noise=0.1)
+    first = parcpd.cp(spread(array), 3)
+    again = parcpd.cp(spread(array), 3, init=first.model)
+    assert phases(first)[-1] == "momentum"
+    assert phases(again) == ["momentum"]
+    assert (again.n_starts, again.degenerate) == (1, False)
+    assert again.rel_error <= first.rel_error + 1e-14
+
+
+def test_limits_end_a_search_that_is_spread_over_processes():
+    tensor = parcpd.distribute(np.random.default_rng(0).random((9, 8, 7)))
+    result = parcpd.cp(tensor, 5, n_starts=10**6, max_seconds=0.05)
+    assert "max_seconds" in result.stop_reason
+    assert result.rel_error < 1

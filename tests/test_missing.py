@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+from support import (
+    WORLD,
+    distance,
+    einsum_mttkrp,
+    full,
+    gaussian_factors,
+    low_rank,
+    spread,
+    true_error,
+)
+
+import parcpd
+from parcpd import InputError
+from parcpd.defaults import METHODS
+from parcpd.kernels.khatri_rao import khatri_rao
+from parcpd.tensor import masked
+
+pytestmark = pytest.mark.filterwarnings("ignore::parcpd.FitWarning")
+FRACTIONS = [0.05, 0.3]  # imputed, and a system per row
+
+
+def with_gaps(array, fraction, seed=0):
+    return np.where(np.random.default_rng(seed).random(array.shape) < fraction, np.nan, array)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(12, 11), (9, 8, 7), (5, 2, 6, 7)])
+def test_one_sweep_solves_each_rows_own_problem(engine, monkeypatch, shape, order):
+    array = np.asarray(with_gaps(low_rank(shape, 3, noise=0.2), 0.3), order=order)
+    start = gaussian_factors(shape, 3, seed=1)
+    factors = list(start)
+    for n in range(array.ndim):
+        design = khatri_rao(factors[:n] + factors[n + 1 :])
+        rows = np.moveaxis(array, n, 0).reshape(shape[n], -1)
+        factors[n] = np.array([np.linalg.lstsq(design[r == r], r[r == r])[0] for r in rows])
+    for pair_bytes in masked.PAIR_BYTES, 1:
+        monkeypatch.setattr(masked, "PAIR_BYTES", pair_bytes)
+        result = parcpd.cp(spread(array), 3, method="als", init=(None, start), max_sweeps=1)
+        assert distance(result.model, (np.ones(3), factors)) < 1e-8
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("fraction", FRACTIONS)
+def test_hidden_values_do_not_matter(method, fraction):
+    holed = with_gaps(low_rank((9, 8, 7), 2, noise=0.1), fraction)
+    mask, options = ~np.isnan(holed), {"method": method, "max_sweeps": 6, "n_starts": 2}
+    expected = parcpd.cp(holed, 2, **options)
+    assert expected.missing == (~mask).sum()
+    assert expected.rel_error == pytest.approx(true_error(holed, expected.model))
+    for hidden, kind in (0, bool), (1e6, int), (np.nan, float), (np.inf, np.uint8):
+        array = np.where(mask, holed, hidden)
+        for tensor in spread(array), parcpd.distribute(array):
+            given = mask.astype(kind) if hidden else parcpd.distribute(mask, grid=tensor.grid)
+            result = parcpd.cp(tensor, 2, mask=given, **options)
+            assert distance(result.model, expected.model) < 1e-9
+            np.testing.assert_array_equal(tensor.block, array[tensor.slices])
+    as_masked_array = np.ma.array(np.where(mask, holed, 1e6), mask=~mask)
+    for tensor in as_masked_array, spread(as_masked_array):
+        assert distance(parcpd.cp(tensor, 2, **options).model, expected.model) < 1e-9
+
+
+@pytest.mark.parametrize("nonnegative", [False, True])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("fraction", FRACTIONS)
+def test_the_error_is_over_observed_entries_and_never_rises(engine, fraction, dtype, nonnegative):
+    array = with_gaps(np.abs(low_rank((12, 11, 10), 3, noise=0.1)), fraction).astype(dtype)
+    array.flags.writeable = False
+    for tensor in array, spread(array):
+        result = parcpd.cp(tensor, 3, method="als", nonnegative=nonnegative, max_sweeps=15)
+        errors, true = (
+            [record.rel_error for record in result.history],
+            true_error(array, result.model),
+        )
+        assert (np.diff(errors) < 0).all()
+        assert result.rel_error == pytest.approx(true, 1e-9)
+        assert errors[-1] == pytest.approx(true, 1e-5)
+
+
+@pytest.mark.parametrize("scale", [1, 1e160])
+@pytest.mark.parametrize("fraction", [0.05, 0.7])
+def test_the_missing_entries_of_an_exact_tensor_are_recovered(engine, fraction, scale):
+    array = scale * low_rank((20, 19, 18), 3, collinearity=0.5)
+    result = parcpd.cp(parcpd.distribute(with_gaps(array, fraction)), 3)
+    assert result.converged
+    assert true_error(array, result.model) < 1e-10
+
+
+def test_a_large_tensor_with_few_gaps_is_still_compressed():
+    array = with_gaps(low_rank((170, 160, 150), 5, noise=0.05, collinearity=0.8), 0.01)
+    result = parcpd.cp(parcpd.distribute(array), 5)
+    assert result.history[0].phase == "core"
+    assert result.rel_error == pytest.approx(true_error(array, result.model), 1e-9)
+    assert result.rel_error < 0.05
+    assert result.sweeps < 60
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("fraction", [0, 0.3])
+def test_an_unobserved_slice_is_named_and_zero(method, fraction):
+    array = with_gaps(low_rank((9, 8, 7), 2), fraction)
+    array[:, 5] = np.nan
+    result = parcpd.cp(spread(array), 2, method=method, max_sweeps=10, n_starts=2)
+    assert "slice 5 of mode 1" in result.warnings[0]
+    np.testing.assert_array_equal(result.model.factors[1][5], 0)
+
+
+def test_an_inverted_mask_is_called_out(recwarn):
+    array = low_rank((9, 8, 7), 2)
+    result = parcpd.cp(spread(array), 2, mask=np.isnan(with_gaps(array, 0.1)), max_sweeps=1)
+    assert "inverted" in result.warnings[0]
+    assert WORLD.rank > 0 or "inverted" in str(recwarn.pop(parcpd.FitWarning).message)
+
+
+def test_the_gradient_leaves_missing_entries_out():
+    array, factors = with_gaps(low_rank((9, 8, 7), 2), 0.4), gaussian_factors((9, 8, 7), 3, seed=1)
+    residual = np.nan_to_num(full(factors) - array)
+    f, gradient = parcpd.gradient(spread(array), factors)
+    assert f == pytest.approx((residual**2).sum() / 2)
+    for mode, part in enumerate(gradient):
+        np.testing.assert_allclose(part, einsum_mttkrp(residual, factors, mode), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mask": np.ones((3, 4))}, "shape 3x4,"),
+        ({"mask": np.zeros((3, 4, 5))}, "every entry"),
+        ({"mask": np.full((3, 4, 5), 0.5)}, "not 0.5"),
+        ({"mask": np.full((3, 4, 5), np.nan)}, "not nan"),
+        ({"method": parcpd.Mahalanobis([np.eye(3) + 0.5, None, None])}, "diagonal"),
+    ],
+)
+def test_bad_masks_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        parcpd.cp(spread(with_gaps(low_rank((3, 4, 5), 2), 0.1)), 2, **options)
