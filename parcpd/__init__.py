@@ -17,10 +17,10 @@ _HOMES = {
     "distribute": "tensor.create",
     "from_function": "tensor.create",
     "load": "io.tensors",
-    "load_model": "model_file",
+    "load_model": "io.models",
     "mttkrp": "api.operations",
     "reconstruct": "api.operations",
-    "save": "io.tensors",
+    "save": "io.outputs",
     "synthetic": "tensor.synthetic",
 }
 __all__ = list(_HOMES)

@@ -81,8 +81,8 @@ class CPModel:
         return pyttb.ktensor(self.factors, self.weights)
 
     def save(self, path: PathLike) -> None:
-        """Write the model file. Safe from one process or from all."""
-        from parcpd.model_file import save_model
+        """Write the model file, or export by extension. Safe from one process or from all."""
+        from parcpd.io.models import save_model
 
         save_model(path, self)
 

@@ -13,12 +13,12 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
-from parcpd.cli import fit, generate, info, reconstruct
+from parcpd.cli import convert, fit, generate, info, reconstruct
 from parcpd.errors import InputError
 from parcpd.parallel.launcher import launched_index
 from parcpd.version import __version__
 
-COMMANDS = (fit, generate, reconstruct, info)
+COMMANDS = (fit, generate, reconstruct, info, convert)
 BAD_INPUT = 2
 
 

@@ -7,9 +7,15 @@ import json
 import sys
 from typing import TYPE_CHECKING, Any
 
+from parcpd.io.formats import FORMATS
+
 if TYPE_CHECKING:
     from parcpd.parallel.group import Group
     from parcpd.tensor.dense import Tensor
+
+TENSOR_OUTPUT_HELP = "the file to write: " + ", ".join(
+    suffix for format in FORMATS.values() for suffix in format.outputs
+)
 
 
 def integers(text: str) -> tuple[int, ...]:
@@ -35,15 +41,62 @@ def add_layout_arguments(parser: argparse.ArgumentParser, default_dtype: str = "
     )
 
 
-def add_input_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", metavar="INPUT", help="the tensor: an .npy file")
+def add_input_arguments(parser: argparse.ArgumentParser, positional: bool = True) -> None:
+    """With `positional` off, the caller adds its own argument for the file."""
+    if positional:
+        parser.add_argument(
+            "input",
+            metavar="INPUT",
+            help="the tensor: .npy, .mat, HDF5, NetCDF, Zarr, CSV, .tns and more",
+        )
+    add_reading_arguments(parser)
     add_layout_arguments(parser, "float32 stays, all else becomes float64")
 
 
-def load_input(arguments: argparse.Namespace) -> Tensor:
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading")
+    group.add_argument(
+        "--variable",
+        metavar="NAME",
+        help="the array, or a table's column of values (default: the only one)",
+    )
+    group.add_argument(
+        "--select", metavar="0:10,:,5:", help="the part to keep: a Python slice for each mode"
+    )
+    group.add_argument(
+        "--format",
+        choices=FORMATS,
+        metavar="NAME",
+        help=f"one of {', '.join(FORMATS)}; raw is float64, and raw32 is float32 "
+        "(default: from the content)",
+    )
+    group.add_argument(
+        "--shape", type=integers, metavar="I,J,K", help="each mode's length, for a raw file"
+    )
+    group.add_argument(
+        "--order",
+        choices=["F", "C"],
+        help="a raw file's element order: F if the first index runs fastest (default: F)",
+    )
+    group.add_argument(
+        "--index-base",
+        type=int,
+        choices=[0, 1],
+        help="a sparse text file's first index (default: from the indices)",
+    )
+
+
+def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those that were given, as `load` names them."""
+    names = ("variable", "select", "format", "shape", "order", "index_base")
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def load_input(arguments: argparse.Namespace, path: str | None = None) -> Tensor:
     from parcpd.io.tensors import load
 
-    return load(arguments.input, grid=arguments.grid, dtype=arguments.dtype)
+    options = reading_options(arguments)
+    return load(path or arguments.input, **options, grid=arguments.grid, dtype=arguments.dtype)
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,6 +114,12 @@ def check_output(path: str, *inputs: str | None) -> None:
     from parcpd.files import check_writable
 
     world().from_root(lambda: check_writable(path, *inputs))
+
+
+def check_tensor_output(path: str, *inputs: str) -> None:
+    from parcpd.io import outputs
+
+    world().from_root(lambda: outputs.check_tensor_output(path, *inputs))
 
 
 def say(arguments: argparse.Namespace, message: str) -> None:
@@ -83,7 +142,7 @@ def describe(tensor: Tensor) -> str:
 
 
 def write_tensor(arguments: argparse.Namespace, tensor: Tensor) -> None:
-    from parcpd.io.tensors import save
+    from parcpd.io.outputs import save
 
     save(arguments.output, tensor)
     outcome = {"output": arguments.output, "shape": tensor.shape, "dtype": tensor.dtype.name}

@@ -12,7 +12,7 @@ from parcpd.cli import common
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("output", metavar="OUT", help="the tensor file to write")
+    parser.add_argument("output", metavar="OUT", help=common.TENSOR_OUTPUT_HELP)
     parser.add_argument(
         "--shape", type=common.integers, required=True, metavar="I,J,K", help="each mode's length"
     )
@@ -35,11 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from parcpd.io.tensors import check_tensor_output
     from parcpd.tensor.synthetic import synthetic
 
-    check_tensor_output(arguments.output)
-    common.check_output(arguments.output)
+    common.check_tensor_output(arguments.output)
     names = ("shape", "rank", "noise", "collinearity", "seed", "grid", "dtype")
     tensor, _ = synthetic(**{name: getattr(arguments, name) for name in names})
     common.write_tensor(arguments, tensor)

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -20,33 +18,30 @@ from parcpd.errors import shape_text, size_text
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a tensor or model file")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    common.add_reading_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    world, path = common.world(), Path(arguments.file)
-    facts = world.from_root(lambda: (_model if zipfile.is_zipfile(path) else _tensor)(path))
+    world = common.world()
+    facts = world.from_root(lambda: _facts(Path(arguments.file), common.reading_options(arguments)))
     if world.index == 0:
         print(json.dumps(facts) if arguments.json else _table(facts))
 
 
-def _tensor(path: Path) -> dict[str, Any]:
-    from parcpd.files import explained
-    from parcpd.io.npy import read_header
-    from parcpd.tensor.create import working_dtype
+def _facts(path: Path, options: dict[str, Any]) -> dict[str, Any]:
+    from parcpd.io.contents import describe
+    from parcpd.io.stored import HoldsModel
 
-    with explained("read", path):
-        stored = read_header(path)
-    return {
-        "kind": "tensor",
-        "shape": stored.shape,
-        "dtype": stored.dtype.name,
-        "order": "F" if stored.fortran else "C",
-        "memory": math.prod(stored.shape) * working_dtype(stored.dtype).itemsize,
-    }
+    try:
+        return describe(path, **options)
+    except HoldsModel:
+        if options:
+            raise
+        return _model(path)
 
 
 def _model(path: Path) -> dict[str, Any]:
-    from parcpd.model_file import load_model
+    from parcpd.io.models import load_model
 
     model = load_model(path)
     facts = {"kind": "model", "shape": model.shape, "rank": model.rank}
@@ -56,8 +51,11 @@ def _model(path: Path) -> dict[str, Any]:
 
 def _table(facts: dict[str, Any]) -> str:
     def text(key: str, value: Any) -> str:
-        if key in ("shape", "grid"):
+        if key in ("shape", "stored_shape", "grid"):
             return shape_text(value)
+        if key == "variables":
+            rows = (f"{v['name']}: {shape_text(v['shape'])} {v['dtype']}" for v in value)
+            return f"\n{'':13}".join(rows)
         if key == "memory":
             return size_text(value)
         if isinstance(value, dict):
@@ -68,4 +66,6 @@ def _table(facts: dict[str, Any]) -> str:
             return " ".join(text("", v) for v in value[:12]) + " ..." * (len(value) > 12)
         return f"{value:.6g}" if isinstance(value, float) else str(value)
 
-    return "\n".join(f"{key:12} {text(key, value)}" for key, value in facts.items())
+    return "\n".join(
+        f"{key:12} {text(key, value)}" for key, value in facts.items() if value is not None
+    )

@@ -13,17 +13,17 @@ from parcpd.cli import common
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file")
-    parser.add_argument("-o", "--output", required=True, metavar="OUT", help="the file to write")
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="OUT", help=common.TENSOR_OUTPUT_HELP
+    )
     common.add_output_arguments(parser)
     common.add_layout_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from parcpd.api.operations import reconstruct
-    from parcpd.io.tensors import check_tensor_output
-    from parcpd.model_file import load_model
+    from parcpd.io.models import load_model
 
-    common.check_output(arguments.output, arguments.model)
-    check_tensor_output(arguments.output)
+    common.check_tensor_output(arguments.output, arguments.model)
     model = common.world().from_root(lambda: load_model(arguments.model))
     common.write_tensor(arguments, reconstruct(model, grid=arguments.grid, dtype=arguments.dtype))

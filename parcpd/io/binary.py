@@ -4,41 +4,50 @@ from __future__ import annotations
 
 import math
 import mmap
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from parcpd.errors import InputError, shape_text, size_text
+from parcpd.io.stored import Tiled
 from parcpd.model import Array
-from parcpd.partition import Box, Shape, windows
-from parcpd.tensor.create import converted
+from parcpd.parallel.shared_file import write_blocks
+from parcpd.partition import Box, Shape
+from parcpd.tensor.dense import Tensor
 
 
-@dataclass(frozen=True)
-class BinaryArray:
-    path: Path
-    offset: int
-    shape: Shape
-    dtype: np.dtype
-    fortran: bool
+def mapped(
+    path: Path, offset: int, shape: Shape, dtype: np.dtype, fortran: bool, **facts: Any
+) -> Tiled:
+    size, needed = path.stat().st_size, math.prod(shape) * dtype.itemsize
+    if size < offset + needed:
+        raise InputError(
+            f"it is truncated: {shape_text(shape)} entries of {dtype} need "
+            f"{size_text(needed)}, but it holds {size_text(size - offset)}"
+        )
 
-    def check_size(self) -> None:
-        size, needed = self.path.stat().st_size, math.prod(self.shape) * self.dtype.itemsize
-        if size < self.offset + needed:
-            raise InputError(
-                f"{self.path} is truncated: {shape_text(self.shape)} entries of {self.dtype} need "
-                f"{size_text(needed)}, but it holds {size_text(size - self.offset)}"
-            )
+    @cache
+    def pages() -> mmap.mmap:
+        with open(path, "rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
-    def read_into(self, box: Box, out: Array) -> None:
-        """Copy window by window, dropping the mapped pages so that only `out` takes memory."""
-        with open(self.path, "rb") as file:
-            pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        shape = self.shape
-        if self.fortran:
-            shape, box, out = shape[::-1], box[::-1], out.T
-        part = np.ndarray(shape, self.dtype, pages, self.offset)[box]
-        for window in windows(part.shape, strides=tuple(s // part.itemsize for s in part.strides)):
-            out[window] = converted(part[window], out.dtype)
-            pages.madvise(mmap.MADV_DONTNEED)
+    def read(box: Box) -> Array:
+        pages().madvise(mmap.MADV_DONTNEED)  # so that the boxes read before take no memory
+        return np.ndarray(shape, dtype, pages(), offset, order="F" if fortran else "C")[box]
+
+    return Tiled(shape=shape, dtype=dtype, fortran=fortran, read=read, by_block=True, **facts)
+
+
+def write_after(
+    header: bytes,
+    path: Path,
+    tensor: Tensor,
+    fortran: bool,
+    encode: Callable[[Array], Array] = np.asarray,
+) -> None:
+    """Collective: write `header`, then each process its own entries."""
+    tensor.layout.group.from_root(lambda: path.write_bytes(header))
+    write_blocks(path, len(header), tensor.layout, tensor.block, fortran, encode)

@@ -2,40 +2,37 @@
 
 from __future__ import annotations
 
+import io
 from pathlib import Path
-from tokenize import TokenError
+from typing import IO
 
+import numpy as np
 from numpy.lib import format as npy
 
 from parcpd.errors import InputError
-from parcpd.io.binary import BinaryArray
-from parcpd.parallel.shared_file import write_blocks
+from parcpd.io.binary import mapped, write_after
+from parcpd.io.stored import Source, Stored
+from parcpd.partition import Shape
 from parcpd.tensor.dense import Tensor
 
 
-def read_header(path: Path) -> BinaryArray:
-    with open(path, "rb") as file:
-        try:
-            first = npy.read_magic(file) == (1, 0)
-            read = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
-            shape, fortran, dtype = read(file)
-        except (ValueError, SyntaxError, TokenError) as error:
-            raise InputError(f"{path} is not a whole .npy file: {error}") from error
+def arrays(source: Source) -> list[Stored]:
+    with open(source.path, "rb") as file:
+        shape, fortran, dtype = read_header(file)
         if dtype.hasobject:
-            raise InputError(f"{path} holds pickled objects, which parcpd never loads")
-        array = BinaryArray(path, file.tell(), shape, dtype, fortran)
-    array.check_size()
-    return array
+            raise InputError("it holds pickled objects, which parcpd never loads")
+        return [mapped(source.path, file.tell(), shape, dtype, fortran)]
+
+
+def read_header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype]:
+    first = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
 
 
 def write(path: Path, tensor: Tensor) -> None:
-    group = tensor.layout.group
-    fortran = group.broadcast(not tensor.block.flags.c_contiguous)
-
-    def write_header() -> int:
-        header = {"descr": tensor.dtype.str, "fortran_order": fortran, "shape": tensor.shape}
-        with open(path, "wb") as file:
-            npy.write_array_header_1_0(file, header)
-            return file.tell()
-
-    write_blocks(path, group.from_root(write_header), tensor.layout, tensor.block, fortran)
+    fortran = tensor.layout.group.broadcast(not tensor.block.flags.c_contiguous)
+    header = io.BytesIO()
+    npy.write_array_header_1_0(
+        header, {"descr": tensor.dtype.str, "fortran_order": fortran, "shape": tensor.shape}
+    )
+    write_after(header.getvalue(), path, tensor, fortran)

@@ -1,45 +1,140 @@
-"""`load` and `save`."""
+"""Loading a tensor, and a mask that goes with it."""
 
 from __future__ import annotations
 
-from pathlib import Path
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from parcpd.errors import InputError
-from parcpd.files import PathLike, explained
-from parcpd.io import npy
+from parcpd.errors import InputError, shape_text
+from parcpd.files import PathLike
+from parcpd.io.contents import arrays_of, choose, reading_source, source_of
+from parcpd.io.selection import (
+    Selection,
+    as_slices,
+    cropped_axes,
+    everything,
+    narrowed,
+    shape_of,
+    slices_text,
+)
+from parcpd.io.stored import Header, require_room
 from parcpd.kernels.buffers import aligned_empty
-from parcpd.parallel.group import group_of
-from parcpd.parallel.shared_file import replacing_together
-from parcpd.tensor.create import as_tensor, lay_out, working_dtype
+from parcpd.parallel.group import Group, group_of
+from parcpd.parallel.memory import require_memory
+from parcpd.partition import Shape
+from parcpd.tensor.create import distribute, lay_out, working_dtype
 from parcpd.tensor.dense import Tensor
 
 
 def load(
-    path: PathLike, *, comm: Any = None, grid: Any = None, dtype: DTypeLike | None = None
+    path: PathLike,
+    variable: str | None = None,
+    select: Any = None,
+    *,
+    format: str | None = None,
+    shape: Any = None,
+    order: str | None = None,
+    index_base: int | None = None,
+    comm: Any = None,
+    grid: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """A distributed tensor from an .npy file. Each process reads only its block."""
+    """A distributed tensor from a file. Where the format allows, each process reads its block.
+
+    With no `variable`, it is the file's only array of three or more modes, or its only matrix.
+    `select` is a tuple of slices or their text, applied after the file's own selection.
+    `format`, `shape`, `order` and `index_base` settle what a file cannot say.
+    """
     group = group_of(comm)
-    with group.sharing_failure(), explained("read", path):
-        stored = npy.read_header(Path(path))
-    dtype = working_dtype(stored.dtype, dtype)
-    layout = lay_out(group, stored.shape, grid, dtype, stored.fortran)
-    with group.sharing_failure(), explained("read", path):
-        block = aligned_empty(layout.block_shape, dtype, stored.fortran)
-        stored.read_into(layout.box, block)
-    return Tensor(layout, block, source=str(path))
+    with group.sharing_failure():
+        slices = as_slices(() if select is None else select)
+    group.require_same("select", slices)
+    options = {"format": format, "shape": shape, "order": order, "index_base": index_base}
+    tensor, header = _read(
+        group,
+        path,
+        options | {"variable": variable},
+        lambda h: narrowed(h.kept, slices),
+        grid,
+        dtype,
+    )
+    tensor.read_options |= {"select": slices_text(slices)} if slices else {}
+    tensor.crops = {
+        header.shape: narrowed(header.kept, slices),
+        shape_of(header.kept): narrowed(everything(shape_of(header.kept)), slices),
+    }
+    return tensor
 
 
-def save(path: PathLike, X: Any) -> None:
-    """Write a tensor as .npy, each process its own block."""
-    check_tensor_output(path)
-    tensor = as_tensor(X)
-    with replacing_together(tensor.layout.group, path) as temporary:
-        npy.write(temporary, tensor)
+def load_like(
+    path: PathLike, tensor: Tensor, variable: str | None = None, **options: Any
+) -> Tensor:
+    """A mask for `tensor`: float32, on its grid, and cropped as it was. `options` are `load`'s."""
+    mask, _ = _read(
+        tensor.layout.group,
+        path,
+        options | {"variable": variable},
+        lambda header: mask_selection(tensor, header.shape),
+        tensor.grid,
+        np.float32,
+    )
+    for mode, (own, data) in enumerate(zip(mask.axes, tensor.axes, strict=False)):
+        if own.labels and data.labels and own.labels != data.labels:
+            raise InputError(
+                f"the mask and the data differ in the labels of mode {mode}, or their order"
+            )
+    return mask
 
 
-def check_tensor_output(path: PathLike) -> None:
-    if Path(path).suffix.lower() != ".npy":
-        raise InputError(f"cannot write {path}: the name of a tensor file must end in .npy")
+def mask_selection(tensor: Tensor, shape: Shape) -> Selection:
+    """What to keep of a mask of `shape`, for `take`: what `tensor` kept of its file."""
+    crops = tensor.crops | {tensor.shape: everything(tensor.shape)}
+    if tuple(shape) not in crops:
+        shapes = " or ".join(map(shape_text, crops))
+        raise InputError(f"the mask has shape {shape_text(shape)}, but the data {shapes}")
+    return crops[tuple(shape)]
+
+
+def _read(
+    group: Group,
+    path: PathLike,
+    options: dict[str, Any],
+    selecting: Callable[[Header], Selection],
+    grid: Any,
+    dtype: DTypeLike | None,
+) -> tuple[Tensor, Header]:
+    with ExitStack() as closing:
+        source = replace(group.from_root(lambda: source_of(path, **options)), closing=closing)
+        with group.sharing_failure(), reading_source(source):
+            stored: Any = choose(arrays_of(source), source.variable) if group.index == 0 else None
+        header: Header = group.broadcast(stored and stored.header())
+        selection = selecting(header)
+        dtype = working_dtype(header.dtype, dtype)
+        layout = lay_out(group, shape_of(selection), grid, dtype, header.fortran)
+        block_bytes = math.prod(layout.block_shape) * dtype.itemsize
+        if header.by_block or group.size == 1:
+            require_memory(group, block_bytes + header.spare, f"reading {path}")
+            with group.sharing_failure(), reading_source(source):
+                stored = stored or choose(arrays_of(source), source.variable)
+                block = aligned_empty(layout.block_shape, dtype, header.fortran)
+                stored.read_into(narrowed(selection, layout.box), block)
+            tensor = Tensor(layout, block)
+        else:
+            whole = None
+            with group.sharing_failure(), reading_source(source):
+                if stored:
+                    blocks = block_bytes * (group.size + group.neighbours[0])
+                    require_room(header.spare + blocks)
+                    whole = aligned_empty(layout.shape, dtype, header.fortran)
+                    stored.read_into(selection, whole)
+            tensor = distribute(whole, comm=group, grid=grid, dtype=dtype)
+    tensor.source, tensor.axes = str(path), cropped_axes(header.axes, selection) or tensor.axes
+    told = options | {"shape": source.shape and list(source.shape)}
+    tensor.read_options = {name: value for name, value in told.items() if value is not None}
+    return tensor, header

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,8 @@ class Tensor:
     ) -> None:
         self.layout, self.source = layout, source
         self.axes = tuple(axes) or (Axis(),) * block.ndim
+        self.read_options: dict[str, Any] = {}  # with `source`, what `load` needs to read it again
+        self.crops: dict[Shape, Any] = {}  # the indices it kept of each shape that it had before
         self.block = block.view()
         self.block.flags.writeable = False
         with sized_threads(layout.group):

@@ -1,0 +1,99 @@
+"""What one process finds in a file: its arrays, and the one that is meant."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from parcpd.errors import InputError, shape_text, whole_numbers
+from parcpd.files import PathLike
+from parcpd.io.detect import detect
+from parcpd.io.formats import FORMATS, module_of, reading
+from parcpd.io.selection import as_slices, narrowed, shape_of
+from parcpd.io.stored import Listed, Source, Stored
+from parcpd.parallel.memory import node_memory
+from parcpd.tensor.create import working_dtype
+
+NAMES_SHOWN = 20
+
+
+def source_of(path: PathLike, **options: Any) -> Source:
+    """Check what the user says of a file, and settle its format."""
+    if not isinstance(path, str) and not hasattr(path, "__fspath__"):
+        raise InputError(f"expected the name of a file, not {path!r:.60}")
+    source = Source(Path(path), **options)
+    for name, choices in ("format", tuple(FORMATS)), ("order", ("C", "F")), ("index_base", (0, 1)):
+        if (value := getattr(source, name)) not in (None, *choices):
+            raise InputError(f"{name} must be one of {', '.join(map(str, choices))}; got {value!r}")
+    shape = None if source.shape is None else whole_numbers("shape", source.shape, 1)
+    with reading(path):
+        format = source.format or detect(source.path, shape is not None)
+        if format == "mat" and detect(source.path) == "mat73":
+            format = "mat73"
+        for name, value in options.items():
+            if value is not None and name not in ("format", *FORMATS[format].options):
+                raise InputError(f"{name} does not apply to {FORMATS[format].title}")
+    return replace(source, format=format, shape=shape)
+
+
+def arrays_of(source: Source) -> list[Stored]:
+    return module_of(str(source.format)).arrays(source)
+
+
+def reading_source(source: Source) -> Any:
+    return reading(source.path, FORMATS[str(source.format)].title)
+
+
+def candidates(arrays: list[Stored], variable: str | None) -> list[Stored]:
+    """That named, or those of three or more modes, or failing that the matrices."""
+    if variable is not None:
+        return [array for array in arrays if array.name == str(variable).lstrip("/")]
+    if len(arrays) == 1:
+        return arrays
+    numeric = [array for array in arrays if array.dtype.kind in "biufc" and 0 not in array.shape]
+    matrices = [array for array in numeric if len(array.shape) == 2 and min(array.shape) > 1]
+    return [array for array in numeric if len(array.shape) > 2] or matrices
+
+
+def choose(arrays: list[Stored], variable: str | None) -> Stored:
+    found = candidates(arrays, variable)
+    if len(found) == 1:
+        return found[0]
+    names = [f"{a.name} ({shape_text(shape_of(a.kept)) or 'a scalar'})" for a in found or arrays]
+    listing = ", ".join(names[:NAMES_SHOWN]) + ", ..." * (len(names) > NAMES_SHOWN)
+    if found:
+        raise InputError(f"it holds {listing}; choose one with variable (--variable)")
+    wanted = "tensor or matrix" if variable is None else f"array of numbers named {variable!r}"
+    raise InputError(f"it holds no {wanted}" + f", only {listing}" * bool(names))
+
+
+def describe(path: PathLike, select: Any = None, **options: Any) -> dict[str, Any]:
+    """The file's arrays and, if one is meant, its facts. No more than a window is held."""
+    source = source_of(path, **options)
+    with reading_source(source), source.closing:
+        arrays = arrays_of(source)
+        facts: dict[str, Any] = {"kind": "tensor", "format": source.format}
+        if any(array.name for array in arrays):
+            facts["variables"] = [
+                {"name": array.name, "shape": shape_of(array.kept), "dtype": array.dtype.name}
+                for array in arrays
+            ]
+        if source.variable is None and select is None and len(candidates(arrays, None)) > 1:
+            return facts
+        array = choose(arrays, source.variable)
+        selection = narrowed(array.kept, as_slices(() if select is None else select))
+        shape = shape_of(selection)
+        memory = math.prod(shape) * working_dtype(array.dtype).itemsize
+        countable = isinstance(array, Listed) or max(memory, array.spare) <= node_memory()
+        return facts | {
+            "variable": array.name or None,
+            "shape": shape,
+            "stored_shape": array.shape if array.shape != shape else None,
+            "modes": [a.name for a in array.axes] if any(a.name for a in array.axes) else None,
+            "dtype": array.dtype.name,
+            "order": "F" if array.fortran else "C",
+            "missing": array.count_missing(selection) if countable else None,
+            "memory": memory,
+        }

@@ -1,0 +1,106 @@
+"""MATLAB files up to version 7, through SciPy."""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+import warnings
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from scipy.io import loadmat, savemat
+
+from parcpd.errors import InputError
+from parcpd.io.binary import write_after
+from parcpd.io.matlab import Record, arrays_in, file_header, model_in
+from parcpd.io.stored import Source, Stored, in_memory, require_room
+from parcpd.model import CPModel
+from parcpd.tensor.dense import Tensor
+
+INT8, INT32, UINT32, MATRIX, COMPRESSED = 1, 5, 6, 14, 15
+CLASS_AND_TYPE = {"float64": (6, 9), "float32": (7, 7)}
+
+
+def arrays(source: Source) -> list[Stored]:
+    return arrays_in(_variables(source.path))
+
+
+def read_model(path: Path) -> CPModel:
+    return model_in(_variables(path))
+
+
+def write_model(path: Path, model: CPModel) -> None:
+    """In MATLAB, `ktensor(weights, factors)` is the model."""
+    factors = np.empty((len(model.factors), 1), object)
+    for mode, factor in enumerate(model.factors):
+        factors[mode, 0] = factor
+    metadata = json.dumps(model.metadata | {"axes": [asdict(axis) for axis in model.axes]})
+    variables = {"weights": model.weights, "factors": factors, "parcpd_metadata": metadata}
+    with open(path, "wb") as file:
+        savemat(file, variables, oned_as="column")
+
+
+def write(path: Path, tensor: Tensor) -> None:
+    """The variable X. SciPy would need the whole tensor on one process, so its tags are here."""
+
+    def element(kind: int, data: bytes) -> bytes:
+        return struct.pack("<II", kind, len(data)) + data + bytes(-len(data) % 8)
+
+    (array_class, kind), size = (
+        CLASS_AND_TYPE[tensor.dtype.name],
+        tensor.size * tensor.dtype.itemsize,
+    )
+    tags = (
+        element(UINT32, struct.pack("<II", array_class, 0))
+        + element(INT32, struct.pack(f"<{tensor.ndim}i", *tensor.shape))
+        + element(INT8, b"X")
+        + struct.pack("<II", kind, size)
+    )
+    padded = size + -size % 8
+    header = file_header("5.0", 0x100) + struct.pack("<II", MATRIX, len(tags) + padded) + tags
+    write_after(header, path, tensor, True)
+    tensor.layout.group.from_root(lambda: os.truncate(path, len(header) + padded))
+
+
+def _variables(path: Path) -> Record:
+    with open(path, "rb") as file, warnings.catch_warnings():
+        require_room(2 * _unpacked_size(file, path.stat().st_size))
+        warnings.simplefilter("ignore")  # about MATLAB's own objects, which are passed over
+        variables = loadmat(file)
+    names = [name for name in variables if not name.startswith("__")]
+    return Record("file", names, lambda name: _value(variables[name]))
+
+
+def _unpacked_size(file: IO[bytes], size: int) -> int:
+    """The bytes of all the variables, from their tags. SciPy allocates before it checks."""
+    order, position, total = "<>"[file.read(128)[126:] == b"MI"], 128, 0
+    while position < size:
+        file.seek(position)
+        kind, length = struct.unpack(f"{order}II", file.read(8))
+        position += 8 + length
+        if kind == COMPRESSED and position <= size:
+            tag = zlib.decompressobj().decompress(file.read(min(length, 1024)), 8)
+            _, length = struct.unpack(f"{order}II", tag)
+        total += length
+    if position > size:
+        raise InputError(f"it is truncated: it has {size} of at least {position} bytes")
+    return total
+
+
+def _value(value: Any) -> Any:
+    if not isinstance(value, np.ndarray) or type(value).__name__ == "MatlabOpaque":
+        return None
+    if value.dtype.names and value.size == 1:
+        kind = getattr(value, "classname", "struct")
+        return Record(kind, value.dtype.names, lambda name: _value(value[name].item()))
+    if value.dtype.names or value.dtype.hasobject:
+        flat = value.ravel(order="F")
+        is_cell = not value.dtype.names  # else an array of structs
+        return Record("cell", range(flat.size), lambda k: _value(flat[k if is_cell else [k]]))
+    if value.dtype.kind == "U":
+        return [text.rstrip() for text in value.ravel().tolist()]
+    return in_memory(value) if value.size else None

@@ -1,0 +1,36 @@
+"""PLANC's format: column-major float64, and beside it an .info with the order and the sizes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from parcpd.errors import InputError
+from parcpd.io.binary import write_after
+from parcpd.io.raw import exactly
+from parcpd.io.stored import Source, Stored
+from parcpd.tensor.dense import Tensor
+
+
+def info_path(path: Path) -> Path:
+    appended = Path(f"{path}.info")
+    return appended if appended.exists() else path.parent / f"{path.stem}.info"
+
+
+def arrays(source: Source) -> list[Stored]:
+    info = info_path(source.path)
+    if not info.is_file():
+        raise InputError(f"there is no {info.name} beside it")
+    words = info.read_text(encoding="utf-8-sig").split()
+    if not words or not all(map(str.isdecimal, words)) or int(words[0]) != len(words) - 1:
+        raise InputError(f"{info.name} must hold the number of modes, then each one's length")
+    return [exactly(source.path, tuple(map(int, words[1:])), np.dtype("<f8"), True)]
+
+
+def write(path: Path, tensor: Tensor) -> None:
+    write_after(b"", path, tensor, True, lambda values: values.astype("<f8", copy=False))
+
+
+def info_text(tensor: Tensor) -> str:
+    return f"{tensor.ndim}\n{' '.join(map(str, tensor.shape))}\n"

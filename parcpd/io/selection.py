@@ -1,0 +1,93 @@
+"""Which indices of a file's array a tensor keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import index
+from typing import Any
+
+import numpy as np
+
+from parcpd.errors import InputError, shape_text
+from parcpd.model import Array, Axis
+from parcpd.partition import Shape
+
+Selection = tuple[Sequence[int], ...]  # ascending indices for each mode: a range or a list
+
+
+def everything(shape: Shape) -> Selection:
+    return tuple(range(length) for length in shape)
+
+
+def shape_of(selection: Selection) -> Shape:
+    return tuple(map(len, selection))
+
+
+def as_slices(select: Any) -> tuple[slice, ...]:
+    """From slices, or from their text such as "0:10,:,5:"."""
+    parts = select.split(",") if isinstance(select, str) else select
+    try:
+        return tuple(map(_slice, [parts] if isinstance(parts, slice) else parts))
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(
+            "select must be a slice for each mode, with positive steps, such as 0:10,:,5: "
+            f"(3:4 keeps index 3 alone); got {select!r}"
+        ) from None
+
+
+def slices_text(slices: Sequence[slice]) -> str:
+    ends = ((s.start, s.stop, s.step)[: 3 if s.step else 2] for s in slices)
+    return ",".join(":".join("" if n is None else str(n) for n in end) for end in ends)
+
+
+def narrowed(selection: Selection, slices: Sequence[slice]) -> Selection:
+    """`selection[slices]`. As in NumPy, the modes after the last slice stay whole."""
+    if len(slices) > len(selection):
+        raise InputError(
+            f"select has {len(slices)} slices, but the shape is {shape_text(shape_of(selection))}"
+        )
+    cut = tuple(indices[span] for indices, span in zip(selection, slices, strict=False))
+    return cut + selection[len(slices) :]
+
+
+def take(array: Array, selection: Selection) -> Array:
+    """The selected entries: a view if every mode has a range."""
+    for mode, indices in enumerate(selection):
+        is_range = isinstance(indices, range)
+        key = slice(indices.start, indices.stop, indices.step) if is_range else indices  # type: ignore[attr-defined]
+        array = array[(*[slice(None)] * mode, key)]
+    return array
+
+
+def cropped_axes(axes: Sequence[Axis], selection: Selection) -> tuple[Axis, ...]:
+    return tuple(
+        Axis(
+            axis.name,
+            axis.values and [axis.values[i] for i in indices],
+            axis.labels and [axis.labels[i] for i in indices],
+        )
+        for axis, indices in zip(axes, selection, strict=False)
+    )
+
+
+def axis_from(name: Any, length: int, *scales: Any) -> Axis:
+    """An axis with the numbers and the text among `scales` that have one entry per index."""
+    values = labels = None
+    for scale in map(np.ma.ravel, scales):
+        if len(scale) != length or np.ma.is_masked(scale):
+            continue
+        if scale.dtype.kind in "biuf":
+            values = scale.astype(float).tolist() if np.isfinite(scale).all() else values
+        else:
+            items = np.ma.getdata(scale)
+            labels = [t.decode(errors="replace") if isinstance(t, bytes) else str(t) for t in items]
+    return Axis(str(name) if name else None, values, labels)
+
+
+def _slice(part: Any) -> slice:
+    if isinstance(part, str) and ":" in part:
+        part = slice(*(int(n) if n.strip() else None for n in part.split(":")))
+    span = slice(*(n if n is None else index(n) for n in (part.start, part.stop, part.step)))
+    if span.step is not None and span.step < 1:
+        raise ValueError
+    return span

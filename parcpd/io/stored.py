@@ -1,0 +1,167 @@
+"""What every format hands over: arrays that know their shape, and are read on demand."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parcpd.errors import InputError, size_text
+from parcpd.io.selection import Selection, everything, take
+from parcpd.model import Array, Axis
+from parcpd.parallel.memory import node_memory
+from parcpd.partition import WINDOW_ENTRIES, Box, Shape
+from parcpd.tensor.create import converted, working_dtype
+
+
+class HoldsModel(InputError):
+    def __init__(self, text: str = "it holds a model, not a tensor") -> None:
+        super().__init__(text)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, and what the user says about it. `closing` ends when the reading does."""
+
+    path: Path
+    variable: str | None = None
+    format: str | None = None
+    shape: Shape | None = None
+    order: str | None = None
+    index_base: int | None = None
+    closing: ExitStack = field(default_factory=ExitStack)
+
+
+@dataclass(kw_only=True)
+class Header:
+    shape: Shape
+    dtype: np.dtype
+    name: str = ""
+    fortran: bool = False
+    axes: tuple[Axis, ...] = ()
+    own_selection: Selection | None = None
+    by_block: bool = False  # else one process reads it, and scatters it
+    spare: int = 0  # the bytes that reading takes, beside the result
+
+    @property
+    def kept(self) -> Selection:
+        return self.own_selection or everything(self.shape)
+
+
+class Stored(Header, ABC):
+    def header(self) -> Header:
+        """The part that can be sent to another process."""
+        return Header(**{name: getattr(self, name) for name in Header.__dataclass_fields__})
+
+    @abstractmethod
+    def read_into(self, selection: Selection, out: Array) -> None: ...
+
+    @abstractmethod
+    def count_missing(self, selection: Selection) -> int: ...
+
+    def whole(self) -> Array:
+        require_room(8 * math.prod(self.shape))
+        out = np.empty(self.shape, working_dtype(self.dtype))
+        self.read_into(everything(self.shape), out)
+        return out
+
+
+@dataclass(kw_only=True)
+class Tiled(Stored):
+    """An array of which `read` gives any box. It is asked for each chunk once."""
+
+    read: Callable[[Box], Array]
+    chunks: Shape | None = None
+
+    def __post_init__(self) -> None:
+        if self.chunks:  # packed, unpacked and converted
+            self.spare += 3 * math.prod(self.chunks) * self.dtype.itemsize
+
+    def read_into(self, selection: Selection, out: Array) -> None:
+        for place, values in self._pieces(selection):
+            out[place] = converted(values, out.dtype)
+
+    def count_missing(self, selection: Selection) -> int:
+        pieces = (converted(values, np.dtype(float)) for _, values in self._pieces(selection))
+        return sum(int(np.isnan(piece).sum()) for piece in pieces)
+
+    def _pieces(self, selection: Selection) -> Iterator[tuple[Box, Array]]:
+        step = -1 if self.fortran else 1
+        runs = [list(_runs(*pair)) for pair in zip(selection, self._tile(), strict=True)]
+        for stored_order in product(*runs[::step]):
+            place, box, within = zip(*stored_order[::step], strict=True)
+            yield place, take(self.read(box), within)
+
+    def _tile(self) -> list[int]:
+        """Whole chunks, as many as fill a window, along the modes stored fastest."""
+        tile = list(self.chunks or [1] * len(self.shape))
+        for mode in range(len(tile))[:: 1 if self.fortran else -1]:
+            fitting = WINDOW_ENTRIES // math.prod(tile)
+            tile[mode] *= max(1, min(fitting, -(-self.shape[mode] // tile[mode])))
+        return tile
+
+
+@dataclass(kw_only=True)
+class Listed(Stored):
+    """Entries given by their indices, from 0. Repeats add up, and the rest are `unlisted`."""
+
+    indices: Sequence[Array]
+    values: Array
+    unlisted: float = 0
+
+    def read_into(self, selection: Selection, out: Array) -> None:
+        places, values = self._within(selection)
+        out[...] = self.unlisted
+        out[places] = 0
+        np.add.at(out, places, converted(values, out.dtype))
+
+    def count_missing(self, selection: Selection) -> int:
+        _, values = self._within(selection)
+        absent = math.prod(map(len, selection)) - len(values) if math.isnan(self.unlisted) else 0
+        return absent + int(np.isnan(values).sum())
+
+    def _within(self, selection: Any) -> tuple[tuple[Array, ...], Array]:
+        inside, places = np.ones(len(self.values), bool), []
+        for indices, span in zip(self.indices, selection, strict=True):
+            place, between = np.divmod(indices - span.start, span.step)
+            inside &= (between == 0) & (place >= 0) & (place < len(span))
+            places.append(place)
+        return tuple(place[inside] for place in places), self.values[inside]
+
+
+def in_memory(array: Array, **facts: Any) -> Tiled:
+    fortran = np.isfortran(array)
+    return Tiled(
+        shape=array.shape, dtype=array.dtype, fortran=fortran, read=array.__getitem__, **facts
+    )
+
+
+def require_room(size: float) -> None:
+    """Refuse what one process must hold whole, if its node cannot."""
+    if size > node_memory():
+        raise InputError(
+            f"one process must read it whole, which needs {size_text(size)} of memory, "
+            f"but the node has {size_text(node_memory())}"
+        )
+
+
+def _runs(indices: Sequence[int], tile: int) -> Iterator[tuple[slice, slice, Sequence[int]]]:
+    """For each tile: where its indices are in the list, their span, and them within the span."""
+    start = 0
+    while start < len(indices):
+        stop = bisect_left(indices, (indices[start] // tile + 1) * tile, start)
+        run = indices[start:stop]
+        first, end = run[0], run[-1] + 1
+        within = (
+            range(0, end - first, run.step) if isinstance(run, range) else [i - first for i in run]
+        )
+        yield slice(start, stop), slice(first, end), within
+        start = stop

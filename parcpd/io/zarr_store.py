@@ -1,0 +1,93 @@
+"""Zarr folders, versions 2 and 3."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+import struct
+from pathlib import Path
+from typing import Any
+
+import zarr
+
+from parcpd.errors import InputError
+from parcpd.io.packing import unpacked
+from parcpd.io.selection import axis_from
+from parcpd.io.stored import Source, Stored, Tiled
+from parcpd.model import Axis
+from parcpd.partition import largest_block, shifted, tiles
+from parcpd.tensor.dense import Tensor
+
+CHUNK_ENTRIES = 1 << 20
+AXES = "parcpd_axes"
+
+
+def arrays(source: Source) -> list[Stored]:
+    root = zarr.open(zarr.storage.LocalStore(source.path, read_only=True), mode="r")
+    members = dict(root.members(max_depth=None)) if isinstance(root, zarr.Group) else {"": root}
+    found = {name: item for name, item in members.items() if isinstance(item, zarr.Array)}
+    for item in found.values():
+        metadata = item.metadata.to_dict()
+        codecs = [metadata.get(key) for key in ("codecs", "filters", "compressor")]
+        if re.search("pickle", json.dumps(codecs, default=str), re.IGNORECASE):
+            raise InputError("it holds pickled objects, which parcpd never loads")
+    return [_stored(name, item, found) for name, item in sorted(found.items()) if item.ndim >= 2]
+
+
+def write(path: Path, tensor: Tensor) -> None:
+    """The processes write in turn, since neighbours may share a chunk."""
+    group, store = tensor.layout.group, zarr.storage.LocalStore(path)
+    chunks, room = list(largest_block(tensor.shape, tensor.grid)), CHUNK_ENTRIES
+    for mode in reversed(range(tensor.ndim)):
+        chunks[mode] = max(1, min(chunks[mode], room))
+        room //= chunks[mode]
+
+    def create() -> None:
+        zarr.create_array(
+            store,
+            shape=tensor.shape,
+            dtype=tensor.dtype,
+            chunks=tuple(chunks),
+            fill_value=float("nan"),  # a lost chunk then reads as missing
+            dimension_names=[axis.name for axis in tensor.axes],
+            attributes={AXES: [[axis.values or [], axis.labels or []] for axis in tensor.axes]},
+        )
+
+    def fill() -> None:
+        array = zarr.open_array(store, mode="r+")
+        for tile in tiles(tensor.slices, chunks):
+            array[tile] = tensor.block[shifted(tile, tensor.slices, -1)]
+
+    group.from_root(create)
+    for process in range(group.size):
+        group.from_root(fill, process)
+
+
+def _stored(name: str, item: Any, found: dict[str, Any]) -> Stored:
+    attributes = dict(item.attrs)
+    names = attributes.get("_ARRAY_DIMENSIONS") or getattr(item.metadata, "dimension_names", None)
+    # xarray keeps _FillValue as version 2's fill value, and a float one in base 64 in version 3.
+    if "_ARRAY_DIMENSIONS" in attributes and item.metadata.fill_value is not None:
+        attributes.setdefault("_FillValue", item.fill_value)
+    if isinstance(fill := attributes.get("_FillValue"), str) and item.dtype.kind == "f":
+        attributes["_FillValue"] = struct.unpack("<d", base64.b64decode(fill))
+
+    def axis(mode: int) -> Axis:
+        title = names[mode] if names else None
+        scales = attributes[AXES][mode] if AXES in attributes else []
+        coordinate = found.get(f"{name.rpartition('/')[0]}/{title}".lstrip("/"))
+        if coordinate is not None and coordinate.shape == (item.shape[mode],):
+            scales = [coordinate[:].tolist()]
+        return axis_from(title, item.shape[mode], *scales)
+
+    array = Tiled(
+        name=name,
+        shape=item.shape,
+        dtype=item.dtype,
+        axes=tuple(map(axis, range(item.ndim))),
+        chunks=item.chunks,
+        read=item.__getitem__,
+        by_block=True,
+    )
+    return unpacked(array, attributes)
