@@ -17,6 +17,7 @@ from parcpd.model import Array
 
 SEPARATORS = "\t;|,"  # a comma is last, as it may also be a decimal mark
 SAMPLE_LINES = 200
+MINUS = "\N{MINUS SIGN}"
 GAPS = ["", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"]
 GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+") for mark in ".,"}
 
@@ -59,7 +60,7 @@ def find_table(path: Path) -> Table:
 
 def column_numbers(cells: Array, separator: str, name: str) -> Array:
     """NaN for the gaps. Refuses a column whose marks could be decimal or between thousands."""
-    cells = np.strings.strip(cells.astype(np.dtypes.StringDType()))
+    cells = np.strings.replace(np.strings.strip(cells.astype(np.dtypes.StringDType())), MINUS, "-")
     cells[np.isin(cells, GAPS)] = "nan"
     commas, points = (cells[np.strings.find(cells, mark) >= 0] for mark in ",.")
     if len(commas) and len(points):

@@ -51,7 +51,10 @@ def detect(path: Path, has_shape: bool = False) -> str:
     is_text = not re.search(rb"[\x00-\x08\x0e-\x19]", head)
     if has_shape and suffix not in (".csv", ".tsv") and not (is_text and suffix == ".tns"):
         return "raw"
-    if (not is_text or suffix == ".bin") and info_path(path).is_file():
+    if (
+        not (is_text and (head.isascii() or suffix in (".csv", ".tsv", ".txt")))
+        and info_path(path).is_file()
+    ):
         return "planc"
     for opening, reason in REFUSED.items():
         if re.match(opening, head):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from parcpd.errors import InputError
-from parcpd.io.numbers import check_last_number, open_text, read_rows
+from parcpd.io.numbers import IF_WHOLE, open_text, read_rows, unended_tail
 from parcpd.io.sparse import listed
 from parcpd.io.stored import Source, Stored
 
@@ -15,7 +15,8 @@ def arrays(source: Source) -> list[Stored]:
         rows = read_rows(file)
     if rows.shape[1] < 3:
         raise InputError("each line must have two or more indices and then a value")
-    check_last_number(source.path)
+    if unended_tail(source.path):  # with no count of entries, the only sign of a cut
+        raise InputError(f"it looks truncated, as its last line has no end; {IF_WHOLE}")
     indices = rows[:, :-1]
     per_mode = np.where((indices == 0).any(axis=0), 0, 1)  # as SPLATT does
     base = per_mode if source.index_base is None else source.index_base

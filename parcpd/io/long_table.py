@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import math
+import unicodedata
 import warnings
 from typing import NamedTuple
 
@@ -12,8 +13,8 @@ import pandas as pd
 
 from parcpd.errors import InputError, shape_text
 from parcpd.io import model_csv
-from parcpd.io.delimited import Table, column_numbers, find_table
-from parcpd.io.numbers import is_number, open_text, unended_tail
+from parcpd.io.delimited import MINUS, Table, column_numbers, find_table
+from parcpd.io.numbers import IF_WHOLE, check_last_number, is_number, open_text, unended_tail
 from parcpd.io.sparse import LARGEST_INDEX
 from parcpd.io.stored import HoldsModel, Listed, Source, Stored, require_room
 from parcpd.model import Array, Axis
@@ -35,7 +36,9 @@ def arrays(source: Source) -> list[Stored]:
         raise HoldsModel
     columns = _columns(source, table)
     name = _value_name(list(columns), source.variable)
+    after = list(columns)[list(columns).index(name) + 1 :]
     cells = columns.pop(name)
+    columns = {title: column for title, column in columns.items() if (column != "").any()}
     modes = [_mode(title, column, table.separator) for title, column in columns.items()]
     if is_number(name) and (name != "0" or any(map(_is_own_label, modes))):
         raise InputError(
@@ -44,20 +47,21 @@ def arrays(source: Source) -> list[Stored]:
         )
     values = column_numbers(cells, table.separator, name)
     if source.shape is None:
+        # One text on every row, after the values, is a remark.
+        modes = [mode for mode in modes if mode.length > 1 or mode.axis.name not in after]
         modes = _without_other_values(modes, source.variable)
         if source.variable is None and name.lower() not in VALUE_NAMES:
             _check_value_column(modes, values, name)
+        _check_spellings(modes)
     shape = tuple(mode.length for mode in modes)
     _check_no_repeats(modes)
     if source.shape not in (None, shape):
         raise InputError(f"its labels give the shape {shape_text(shape)}, not that asked for")
     if tail := unended_tail(source.path):
         last = next(csv.reader(tail[-1:], delimiter=table.separator), [])
-        if len(values) < math.prod(shape) or len(last) < len(table.names):
-            raise InputError(
-                "it looks truncated, as it lacks entries and a last line end; "
-                "if it is whole, end its last line"
-            )
+        if len(values) < math.prod(shape) or 1 in shape or len(last) < len(table.names):
+            raise InputError(f"it looks truncated, as its last line has no end; {IF_WHOLE}")
+        check_last_number(source.path, table.separator)
     return [
         Listed(
             name=name,
@@ -110,10 +114,11 @@ def _value_name(names: list[str], variable: str | None) -> str:
 def _mode(name: str, cells: Array, separator: str) -> Mode:
     """Numbers in numeric order, or text in order of first appearance."""
     codes, spellings = pd.factorize(cells)
-    merged, labels = pd.factorize(np.array([text.strip() for text in spellings], object))
+    tidy = [unicodedata.normalize("NFC", text.strip()) for text in spellings]
+    merged, labels = pd.factorize(np.array(tidy, object))
     if "" in labels:
         raise InputError(f"a row has no label in the column {name!r}; is it truncated, or a note?")
-    if all(is_number(label.replace(",", ".")) for label in labels):
+    if all(is_number(label.replace(",", ".").replace(MINUS, "-")) for label in labels):
         numbers = column_numbers(labels, separator, name)
         if (np.abs(numbers) < LARGEST_INDEX).all():
             values, order = np.unique(numbers, return_inverse=True)
@@ -129,11 +134,15 @@ def _repeats(indices: list[Array]) -> Array:
     return pd.DataFrame(dict(enumerate(indices))).duplicated().to_numpy()
 
 
+def _is_full(modes: list[Mode]) -> bool:
+    return all(len(mode.indices) == math.prod(m.length for m in modes) for mode in modes)
+
+
 def _without_other_values(modes: list[Mode], variable: str | None) -> list[Mode]:
     """Look for columns that are no modes: the others fill a tensor and tell the rows apart."""
-    rows, ranked = len(modes[0].indices), sorted(modes, key=lambda mode: mode.length)
-    if rows == math.prod(mode.length for mode in modes):
+    if _is_full(modes):
         return modes
+    rows, ranked = len(modes[0].indices), sorted(modes, key=lambda mode: mode.length)
     surplus = [mode for mode in modes if mode.length == rows > 4]
     for count in range(2, len(ranked)):
         size = math.prod(mode.length for mode in ranked[:count])
@@ -161,6 +170,23 @@ def _check_value_column(modes: list[Mode], values: Array, name: str) -> None:
             raise InputError(
                 f"its values could be in the column {mode.axis.name!r} or {name!r}; "
                 "name one with variable (--variable)"
+            )
+
+
+def _check_spellings(modes: list[Mode]) -> None:
+    """A slip in one label would pass for a new index, with all its other entries missing."""
+    for mode in [] if _is_full(modes) else modes:
+        labels, seen = mode.axis.labels or [], dict[str, str]()
+        words = [label for label in labels if not is_number(label)]
+        doubts = [f"{word!r:.40} among numbers" for word in words if 2 * len(words) < len(labels)]
+        for label in labels:
+            plain = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+            if seen.setdefault(plain, label) != label:
+                doubts.append(f"both {seen[plain]!r:.40} and {label!r:.40}")
+        if doubts:
+            raise InputError(
+                f"the column {mode.axis.name!r} has {doubts[0]}; correct it, or confirm it with "
+                f"shape (--shape {shape_text(mode.length for mode in modes)})"
             )
 
 

@@ -20,14 +20,14 @@ BYTES_PER_FILE_BYTE = 30
 
 
 def is_model(table: Table) -> bool:
-    return [name.lower() for name in table.names[:6]] == [*COLUMNS, "component_0"]
+    return {"mode", "component_0"} <= {name.lower() for name in table.names}
 
 
 def write_model(path: Path, model: CPModel) -> None:
     # Excel needs the byte-order mark to see UTF-8.
     with open(path, "w", encoding="utf-8-sig", newline="") as file:
         table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        table.writerow([*COLUMNS, *(f"component_{r}" for r in range(model.rank))])
+        table.writerow(_names(model.rank))
         for mode, (factor, axis) in enumerate(zip(model.factors, model.axes, strict=True)):
             for index, row in enumerate(factor.tolist()):
                 value = axis.values[index] if axis.values else ""
@@ -39,15 +39,17 @@ def write_model(path: Path, model: CPModel) -> None:
 def read_model(path: Path) -> CPModel:
     require_room(BYTES_PER_FILE_BYTE * path.stat().st_size)
     table = find_table(path)
-    if not is_model(table):
-        raise InputError(f"its columns are not {', '.join(COLUMNS)}, component_0 and so on")
     width = len(table.names)
+    if [name.lower() for name in table.names] != _names(width - len(COLUMNS)):
+        raise InputError(f"its columns are not {', '.join(COLUMNS)}, component_0 and so on")
     with open_text(path) as file:
         lines = islice(file, table.skipped, None)
         reader = csv.reader(lines, delimiter=table.separator, skipinitialspace=True)
         rows = [row for row in reader if any(map(str.strip, row))]
     if not rows or rows[-1][0].strip().lower() != WEIGHTS or unended_tail(path):
-        raise InputError("it is truncated: it must end with the row of weights and a line end")
+        raise InputError(
+            "it is truncated or altered: it must end with the weights and a line break"
+        )
     if any(len(row) < width or any(row[width:]) for row in rows):
         raise InputError(f"every row must have {width} cells")
 
@@ -64,6 +66,10 @@ def read_model(path: Path) -> CPModel:
         axes.append(Axis(name or None, values, labels if any(labels) else None))
         factors.append(numbers(cells[:, len(COLUMNS) :]))
     return CPModel(numbers(np.array(rows[-1][len(COLUMNS) : width], object)), factors, axes)
+
+
+def _names(rank: int) -> list[str]:
+    return [*COLUMNS, *(f"component_{r}" for r in range(rank))]
 
 
 def _as_text(text: str) -> str:

@@ -16,6 +16,7 @@ from parcpd.io.stored import require_room
 from parcpd.model import Array
 
 COMMENT = re.compile(r"(#|//).*")
+IF_WHOLE = "if it is whole, add a line break at its end"
 PIECE_CHARACTERS = 1 << 22
 # The most memory that a byte of rows can take, once parsed and checked.
 BYTES_PER_ROW_BYTE = 16
@@ -93,19 +94,16 @@ def unended_tail(path: Path) -> list[str]:
     return [] if tail.rstrip(" \t").endswith(("\n", "\r")) else tail.splitlines()
 
 
-def check_last_number(path: Path) -> None:
+def check_last_number(path: Path, separator: str | None = None) -> None:
     """Refuse an unended last number that has fewer digits than the steady form of those before."""
-    lines = [COMMENT.sub("", line).split() for line in unended_tail(path)]
+    lines = [COMMENT.sub("", line).split(separator) for line in unended_tail(path)]
     if not lines or not lines[-1]:
         return
     words = [word for line in lines[1:] for word in line[-1:]]
     *before, last = [len(word.partition(".")[2]) for word in words] or [0]
     steady = [digits for digits in before if digits][-8:]
     if len(set(steady)) == 1 and last < steady[0] > 2:
-        raise InputError(
-            f"it looks truncated within its last number, {words[-1]}; "
-            "if it is whole, end its last line"
-        )
+        raise InputError(f"it looks truncated within its last number, {words[-1]}; {IF_WHOLE}")
 
 
 def _pieces(file: TextIO) -> Iterator[str]:
