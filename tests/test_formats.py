@@ -120,7 +120,7 @@ def test_outputs_never_replace_their_inputs(folder, capsys):
     assert "must end in" in refusal(capsys, "convert", planc, folder / "x.xlsx")
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("name", ["x.nc", "2.zarr", "3.zarr"])
 def test_packed_values_and_coordinates(folder, name):
     array = np.round(ARRAY, 2)
@@ -223,6 +223,15 @@ def lost_source(path):
 def test_refusals_name_their_cause(folder, capsys, name, write, message):
     root_does(lambda: write(folder / name))
     assert message in refusal(capsys, "convert", folder / name, folder / "out.npy")
+
+
+@pytest.mark.parametrize(("offset", "byte"), [(145, 8), (184, 71), (185, 248), (190, 99)])
+def test_damaged_matlab_tags_never_reach_scipy(folder, capsys, offset, byte):
+    path = written(folder, "five.mat")
+    content = bytearray(on_root(path.read_bytes))
+    content[offset] = byte
+    root_does(lambda: path.write_bytes(content))
+    assert "damaged" in refusal(capsys, "info", path)
 
 
 def test_a_missing_library_is_named(folder, monkeypatch):

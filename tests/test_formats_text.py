@@ -128,7 +128,7 @@ def test_a_cut_file_is_refused_or_whole(folder, name, array, data):
         equal(parcpd.load(folder / name).block, expected)
 
 
-@pytest.mark.parametrize("name", [*OURS, "model.tns", "model.csv"])
+@pytest.mark.parametrize("name", [*OURS, "five.mat", "model.tns", "model.csv"])
 @given(data=st.data())
 def test_damage_is_bad_input_and_never_a_fault(folder, name, data):
     path, array = folder / name, np.arange(1.0, 13).reshape(2, 3, 2)

@@ -6,22 +6,20 @@ import json
 import os
 import struct
 import warnings
-import zlib
 from dataclasses import asdict
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from scipy.io import loadmat, savemat
 
-from parcpd.errors import InputError
 from parcpd.io.binary import write_after
+from parcpd.io.mat5_tags import INT8, INT32, MATRIX, UINT32, check_tags
 from parcpd.io.matlab import Record, arrays_in, file_header, model_in
-from parcpd.io.stored import Source, Stored, in_memory, require_room
+from parcpd.io.stored import Source, Stored, in_memory
 from parcpd.model import CPModel
 from parcpd.tensor.dense import Tensor
 
-INT8, INT32, UINT32, MATRIX, COMPRESSED = 1, 5, 6, 14, 15
 CLASS_AND_TYPE = {"float64": (6, 9), "float32": (7, 7)}
 
 
@@ -68,27 +66,11 @@ def write(path: Path, tensor: Tensor) -> None:
 
 def _variables(path: Path) -> Record:
     with open(path, "rb") as file, warnings.catch_warnings():
-        require_room(2 * _unpacked_size(file, path.stat().st_size))
+        check_tags(file, path.stat().st_size)
         warnings.simplefilter("ignore")  # about MATLAB's own objects, which are passed over
         variables = loadmat(file)
     names = [name for name in variables if not name.startswith("__")]
     return Record("file", names, lambda name: _value(variables[name]))
-
-
-def _unpacked_size(file: IO[bytes], size: int) -> int:
-    """The bytes of all the variables, from their tags. SciPy allocates before it checks."""
-    order, position, total = "<>"[file.read(128)[126:] == b"MI"], 128, 0
-    while position < size:
-        file.seek(position)
-        kind, length = struct.unpack(f"{order}II", file.read(8))
-        position += 8 + length
-        if kind == COMPRESSED and position <= size:
-            tag = zlib.decompressobj().decompress(file.read(min(length, 1024)), 8)
-            _, length = struct.unpack(f"{order}II", tag)
-        total += length
-    if position > size:
-        raise InputError(f"it is truncated: it has {size} of at least {position} bytes")
-    return total
 
 
 def _value(value: Any) -> Any:

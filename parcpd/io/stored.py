@@ -16,6 +16,7 @@ import numpy as np
 
 from parcpd.errors import InputError, size_text
 from parcpd.io.selection import Selection, everything, take
+from parcpd.kernels.workers import in_parts
 from parcpd.model import Array, Axis
 from parcpd.parallel.memory import node_memory
 from parcpd.partition import WINDOW_ENTRIES, Box, Shape
@@ -87,7 +88,7 @@ class Tiled(Stored):
 
     def read_into(self, selection: Selection, out: Array) -> None:
         for place, values in self._pieces(selection):
-            out[place] = converted(values, out.dtype)
+            _copy(*(part.T if self.fortran else part for part in (values, out[place])))
 
     def count_missing(self, selection: Selection) -> int:
         pieces = (converted(values, np.dtype(float)) for _, values in self._pieces(selection))
@@ -151,6 +152,17 @@ def require_room(size: float) -> None:
             f"one process must read it whole, which needs {size_text(size)} of memory, "
             f"but the node has {size_text(node_memory())}"
         )
+
+
+def _copy(values: Array, out: Array) -> None:
+    """Threads share it, since fresh pages cost as much as the copy."""
+    while values.ndim > 1 and len(values) == 1:
+        values, out = values[0], out[0]
+
+    def copy(part: slice) -> None:
+        out[part] = converted(values[part], out.dtype)
+
+    in_parts(copy, len(out), out.size)
 
 
 def _runs(indices: Sequence[int], tile: int) -> Iterator[tuple[slice, slice, Sequence[int]]]:

@@ -27,6 +27,7 @@ from parcpd.io.stored import Header, require_room
 from parcpd.kernels.buffers import aligned_empty
 from parcpd.parallel.group import Group, group_of
 from parcpd.parallel.memory import require_memory
+from parcpd.parallel.threads import sized_threads
 from parcpd.partition import Shape
 from parcpd.tensor.create import distribute, lay_out, working_dtype
 from parcpd.tensor.dense import Tensor
@@ -120,7 +121,7 @@ def _read(
         block_bytes = math.prod(layout.block_shape) * dtype.itemsize
         if header.by_block or group.size == 1:
             require_memory(group, block_bytes + header.spare, f"reading {path}")
-            with group.sharing_failure(), reading_source(source):
+            with sized_threads(group), group.sharing_failure(), reading_source(source):
                 stored = stored or choose(arrays_of(source), source.variable)
                 block = aligned_empty(layout.block_shape, dtype, header.fortran)
                 stored.read_into(narrowed(selection, layout.box), block)
