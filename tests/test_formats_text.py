@@ -86,6 +86,7 @@ def test_a_table_with_two_measurements(folder):
         ("x.csv", "i,j,v\n1,1,.125\n1,2,.375\n2,1,.625\n2,2,.8", "within its last number"),
         ("x.csv", TABLE.replace("a,10", "A,10"), "both 'A' and 'a'"),
         ("x.csv", TABLE.replace("a,10", "a,n/a"), "'n/a' among numbers"),
+        ("x.csv", TABLE.replace("a,10", "a,NaN"), "NaN. among numbers"),
         ("x.txt", "1 1 2\n2 2 3\n", "--format"),
     ],
 )

@@ -177,7 +177,9 @@ def _check_spellings(modes: list[Mode]) -> None:
     """A slip in one label would pass for a new index, with all its other entries missing."""
     for mode in [] if _is_full(modes) else modes:
         labels, seen = mode.axis.labels or [], dict[str, str]()
-        words = [label for label in labels if not is_number(label)]
+        words = [
+            label for label in labels if not (is_number(label) and math.isfinite(float(label)))
+        ]
         doubts = [f"{word!r:.40} among numbers" for word in words if 2 * len(words) < len(labels)]
         for label in labels:
             plain = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
