@@ -25,10 +25,10 @@ _HOMES = {
     "from_function": "tensor.create",
     "gradient": "api.operations",
     "load": "io.tensors",
-    "load_model": "model_file",
+    "load_model": "io.models",
     "mttkrp": "api.operations",
     "reconstruct": "api.operations",
-    "save": "io.tensors",
+    "save": "io.outputs",
     "singular_vectors": "api.spectral",
     "synthetic": "tensor.synthetic",
 }

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from parcpd.errors import InputError, shape_text
-from parcpd.model import Array, real_array
+from parcpd.model import Array
 from parcpd.partition import WINDOW_ENTRIES, Box, windows
 from parcpd.tensor.dense import Tensor
 
@@ -119,12 +119,9 @@ def find_gaps(tensor: Tensor, mask: Any = None) -> Gaps | None:
 
 
 def _own_part(mask: Any, tensor: Tensor) -> Array:
-    if not isinstance(mask, Tensor | np.ndarray):
-        mask = real_array("the mask", mask)
     if mask.shape != tensor.shape:
-        raise InputError(
-            f"the mask has shape {shape_text(mask.shape)}, but the tensor {shape_text(tensor.shape)}"
-        )
+        shapes = shape_text(mask.shape), shape_text(tensor.shape)
+        raise InputError("the mask has shape {}, but the data {}".format(*shapes))
     if not isinstance(mask, Tensor):
         return np.asarray(mask)[tensor.slices]
     if mask.grid != tensor.grid:
