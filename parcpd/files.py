@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from parcpd.errors import InputError
@@ -64,6 +65,18 @@ def check_writable(path: PathLike, *inputs: PathLike | None) -> None:
     for source in filter(None, inputs):
         if os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source):
             raise InputError(f"the output {path} is also an input; choose another name")
+
+
+def unused_name(stem: str, suffix: str) -> str:
+    names = (f"{stem}{suffix}" if n == 1 else f"{stem}-{n}{suffix}" for n in count(1))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def claim_name(stem: str, suffix: str) -> str:
+    """An unused name, created at once so that jobs that end together cannot both choose it."""
+    while True:
+        with suppress(FileExistsError), open(name := unused_name(stem, suffix), "x"):
+            return name
 
 
 def _flush(path: Path) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from parcpd.api.masks import as_mask
 from parcpd.api.metrics import Mahalanobis
 from parcpd.api.options import Options, check_options
 from parcpd.api.progress import progress_display
@@ -52,7 +53,7 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
     - tol, max_sweeps, max_seconds: when to stop; tol=0 turns the convergence test off.
     - nonnegative: True, or a list of modes. ridge: a penalty on the factors' squared norms.
     - fixed_modes: modes of `init` to keep as they are.
-    - mask: true where an entry is observed. NaN entries are missing without it.
+    - mask: an array or a file, true where observed. NaN entries are missing without it.
     - callback: called with each `Sweep`; True on any process stops the fit.
     - progress: True shows the sweeps on standard error.
     """
@@ -67,7 +68,7 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
     limit = math.inf if checked.max_seconds is None else checked.max_seconds
     shown = checked.progress and group.index == 0
     with sized_threads(group):
-        working, gaps = _working_copy(tensor, checked)
+        working, gaps = _working_copy(tensor, checked, as_mask(checked.mask, tensor))
         notes = gaps.remarks() if gaps else []
         for note in notes if group.index == 0 else ():
             warnings.warn(note, FitWarning, stacklevel=2)
@@ -81,9 +82,9 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
     return result
 
 
-def _working_copy(tensor: Tensor, options: Options) -> tuple[Tensor, Gaps | None]:
+def _working_copy(tensor: Tensor, options: Options, mask: Any) -> tuple[Tensor, Gaps | None]:
     """The tensor itself or, if it is small, a whole copy on each process; and its gaps."""
-    layout, mask = tensor.layout, options.mask
+    layout = tensor.layout
     cheap = sweep_seconds(tensor.shape, 8, options.rank) < SPLIT_SECONDS_PER_MODE * tensor.ndim
     several = options.n_starts > 1 if options.n_starts else options.method == "auto"
     gaps = find_gaps(tensor, mask)
@@ -129,6 +130,7 @@ def _metadata(tensor: Tensor, options: Options, result: Result) -> dict[str, Any
         "options": options.record(),
         "history": [vars(record) for record in result.history],
         "source": tensor.source,
+        "read_options": tensor.read_options,
         "shape": list(tensor.shape),
         "dtype": tensor.dtype.name,
         "grid": list(tensor.grid),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from parcpd import defaults
+from parcpd.api.masks import mask_name
 from parcpd.api.metrics import Hybrid, Mahalanobis
 from parcpd.errors import InputError, non_negative, shape_text, whole_number, whole_numbers
 from parcpd.model import CPModel, as_model
@@ -41,7 +42,7 @@ class Options:
             "init": "given" if isinstance(self.init, CPModel) else self.init,
             "nonnegative": list(self.nonnegative),
             "fixed_modes": list(self.fixed_modes),
-            "mask": None if self.mask is None else getattr(self.mask, "source", None) or "given",
+            "mask": None if self.mask is None else mask_name(self.mask),
         }
 
 

@@ -10,6 +10,7 @@ import contextlib
 import io
 import sys
 import time
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -54,10 +55,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with contextlib.redirect_stdout(io.StringIO() if launched_index() else sys.stdout):
             parsed = make_parser().parse_args(arguments)
-        return parsed.run(parsed) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return parsed.run(parsed) or 0
     except InputError as error:
         _report(error)
         return BAD_INPUT
+
+
+def _show_warning(message: object, *where: object, **file: object) -> None:
+    print(f"parcpd: warning: {message}", file=sys.stderr, flush=True)
 
 
 def _report(error: InputError) -> None:

@@ -1,0 +1,33 @@
+"""The forms in which a mask may be given."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from parcpd.errors import InputError
+from parcpd.model import Array
+from parcpd.tensor.create import as_array
+from parcpd.tensor.dense import Tensor
+
+GIVEN = "given"  # stands in a model file for a mask that came from no file
+
+
+def as_mask(mask: Any, tensor: Tensor) -> Tensor | Array | None:
+    """Collective: a tensor or a whole array, cropped as `tensor` was when it was loaded."""
+    if mask is None or isinstance(mask, Tensor):
+        return mask
+    from parcpd.io.selection import take
+    from parcpd.io.tensors import load_like, mask_selection
+
+    if isinstance(mask, str | os.PathLike):
+        return load_like(mask, tensor)
+    with tensor.layout.group.sharing_failure():
+        array = as_array(mask)
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"the mask must hold booleans or numbers, not {array.dtype}")
+        return take(array, mask_selection(tensor, array.shape))
+
+
+def mask_name(mask: Any) -> str:
+    return os.fspath(mask) if isinstance(mask, str | os.PathLike) else GIVEN
