@@ -27,6 +27,7 @@ _HOMES = {
     "load": "io.tensors",
     "load_model": "io.models",
     "mttkrp": "api.operations",
+    "plan": "api.plan",
     "reconstruct": "api.operations",
     "save": "io.outputs",
     "singular_vectors": "api.spectral",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -32,7 +33,7 @@ def reserve_beside(path: PathLike) -> Path:
             raise InputError(f"cannot write {path}: it is {kind}")
         if target.exists() and not os.access(target, os.W_OK):
             raise InputError(f"cannot write {path}: it is read-only")
-        temporary = target.with_name(f".parcpd-{secrets.token_hex(8)}.part")
+        temporary = target.with_name(f"{_temporary_stem(target)}{secrets.token_hex(8)}.part")
         temporary.touch(exist_ok=False)
     return temporary
 
@@ -77,6 +78,17 @@ def claim_name(stem: str, suffix: str) -> str:
     while True:
         with suppress(FileExistsError), open(name := unused_name(stem, suffix), "x"):
             return name
+
+
+def remove_leftovers(path: PathLike) -> None:
+    """Remove what killed writers of `path` left half written. Only for its sole writer."""
+    target = Path(path).resolve()
+    for leftover in target.parent.glob(f"{_temporary_stem(target)}*.part"):
+        leftover.unlink(missing_ok=True)
+
+
+def _temporary_stem(target: Path) -> str:
+    return f".parcpd-{zlib.crc32(os.fsencode(target.name)):08x}-"
 
 
 def _flush(path: Path) -> None:

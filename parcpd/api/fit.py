@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from parcpd import signals
+from parcpd.api.checkpoint import resumed
 from parcpd.api.masks import as_mask
 from parcpd.api.metrics import Mahalanobis
 from parcpd.api.options import Options, check_options
@@ -20,12 +22,13 @@ from parcpd.errors import FitWarning, InputError
 from parcpd.model import canonical
 from parcpd.parallel.memory import require_memory
 from parcpd.parallel.threads import sized_threads
+from parcpd.partition import Shape, choose_grid
 from parcpd.solve import methods
 from parcpd.solve.cost import fit_bytes, sweep_seconds
 from parcpd.solve.driver import outcome
 from parcpd.solve.rows import Constraints
 from parcpd.solve.starts import model_of
-from parcpd.solve.state import Stop
+from parcpd.solve.state import Run, Stop
 from parcpd.solve.stopping import DEGENERATE, HANDED_OVER
 from parcpd.solve.sweep import Problem
 from parcpd.solve.watch import Watch
@@ -54,32 +57,43 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
     - nonnegative: True, or a list of modes. ridge: a penalty on the factors' squared norms.
     - fixed_modes: modes of `init` to keep as they are.
     - mask: an array or a file, true where observed. NaN entries are missing without it.
+    - checkpoint: a file to resume from, saved every checkpoint_every seconds and on a signal.
     - callback: called with each `Sweep`; True on any process stops the fit.
     - progress: True shows the sweeps on standard error.
     """
     began = time.perf_counter()
     tensor = as_tensor(X)
-    group, itemsize = tensor.layout.group, tensor.dtype.itemsize
+    group = tensor.layout.group
     with group.sharing_failure():
         checked = check_options(tensor, rank, options)
-    group.require_same("options", (checked.record(), checked.callback is None))
-    needed = fit_bytes(tensor.shape, tensor.grid, itemsize, checked.rank)
-    require_memory(group, needed, f"a fit of rank {checked.rank}")
-    limit = math.inf if checked.max_seconds is None else checked.max_seconds
-    shown = checked.progress and group.index == 0
-    with sized_threads(group):
+    present = checked.callback is None, checked.checkpoint is None
+    group.require_same("options", (checked.record(), present))
+    _require_room(tensor, checked.rank)
+    with signals.deferring(checked.checkpoint is not None), sized_threads(group):
         working, gaps = _working_copy(tensor, checked, as_mask(checked.mask, tensor))
         notes = gaps.remarks() if gaps else []
         for note in notes if group.index == 0 else ():
             warnings.warn(note, FitWarning, stacklevel=2)
-        with (
-            target_of(working, gaps) as target,
-            progress_display(shown, checked.max_sweeps) as show,
-        ):
-            result = _fit(target, checked, Watch(group, began, limit, checked.callback, show))
+        display = progress_display(checked.progress and group.index == 0, checked.max_sweeps)
+        with target_of(working, gaps) as target, display as show:
+            require_fittable(target.tensor)
+            job = _job(target, checked, Watch(group, began, callback=checked.callback, show=show))
+            if checked.checkpoint is not None:
+                job = resumed(job, checked, gaps)
+            result = _result(job, checked, _best_run(job, checked.method))
     result = replace(result, missing=gaps.count if gaps else 0, warnings=notes)
     result.model.metadata = _metadata(tensor, checked, result)
     return result
+
+
+def _require_room(tensor: Tensor, rank: int) -> None:
+    def size_on(grid: Shape) -> float:
+        return fit_bytes(tensor.shape, grid, tensor.dtype.itemsize, rank)
+
+    needed, what = size_on(tensor.grid), f"a fit of rank {rank}"
+    require_memory(
+        tensor.layout.group, needed, what, lambda n: size_on(choose_grid(tensor.shape, n))
+    )
 
 
 def _working_copy(tensor: Tensor, options: Options, mask: Any) -> tuple[Tensor, Gaps | None]:
@@ -100,29 +114,38 @@ def _working_copy(tensor: Tensor, options: Options, mask: Any) -> tuple[Tensor, 
     )
 
 
-def _fit(target: Target, options: Options, watch: Watch) -> Result:
-    require_fittable(target.tensor)
-    ridge = options.ridge * target.norm ** (1 / target.tensor.ndim - 1)
-    ridge *= target.norm ** (1 / target.tensor.ndim - 1)
-    constraints = Constraints(options.nonnegative, options.fixed_modes, min(ridge, 1e100))
-    problem, progress = Problem(target, options.tol, constraints), Progress()
+def _job(target: Target, options: Options, watch: Watch) -> Job:
+    per_factor = target.norm ** (1 / target.tensor.ndim - 1)
+    ridge = min(options.ridge * per_factor * per_factor, 1e100)  # for the tensor over its norm
+    constraints = Constraints(options.nonnegative, options.fixed_modes, ridge)
+    watch.max_seconds = math.inf if options.max_seconds is None else options.max_seconds
     starts = options.init, options.seed, options.n_starts
-    job = Job(problem, options.rank, *starts, options.max_sweeps, watch, progress)
-    if options.method == "auto":
-        run = auto(job)
-    elif isinstance(options.method, str):
-        run = job.run(getattr(methods, options.method)(options.rank))
-    else:
-        run = job.run(options.method.phases(target.layout))
+    problem = Problem(target, options.tol, constraints)
+    return Job(problem, options.rank, *starts, options.max_sweeps, watch, Progress())
 
-    ended = run.stop if run.stop != HANDED_OVER and progress.winner is not None else None
-    stop = ended or watch.stop or Stop(f"reached max_sweeps ({options.max_sweeps})")
-    state = outcome(problem, run)
+
+def _best_run(job: Job, method: Any) -> Run:
+    if method == "auto":
+        run = auto(job)
+    elif isinstance(method, str):
+        run = job.run(getattr(methods, method)(job.rank))
+    else:
+        run = job.run(method.phases(job.problem.target.layout))
+    job.watch.save()
+    return run
+
+
+def _result(job: Job, options: Options, run: Run) -> Result:
+    watch, progress = job.watch, job.progress
+    finished = progress.winner is not None and progress.resumable and run.stop != HANDED_OVER
+    stop = (finished and run.stop) or watch.stop or Stop(f"reached max_sweeps ({job.max_sweeps})")
+    state = outcome(job.problem, run)
     fixed = {mode: options.init.factors[mode] for mode in options.fixed_modes}
-    model = canonical(model_of(target, state), options.nonnegative, fixed)
+    model = canonical(model_of(job.problem.target, state), options.nonnegative, fixed)
+    ending = stop.converged, stop.reason, stop.interrupted
     degenerate = stop == DEGENERATE or is_degenerate(model)
-    figures = state.error, watch.clock(), stop.converged, stop.reason, *progress.tally
-    return watch.group.broadcast(Result(model, *figures, degenerate, 0, [], run.history))
+    figures = state.error, watch.clock(), *ending, *progress.tally, degenerate
+    return watch.group.broadcast(Result(model, *figures, 0, [], run.history))
 
 
 def _metadata(tensor: Tensor, options: Options, result: Result) -> dict[str, Any]:

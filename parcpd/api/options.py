@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from typing import Any
@@ -30,13 +31,15 @@ class Options:
     ridge: float = 0.0
     fixed_modes: Any = ()
     mask: Any = None
+    checkpoint: Any = None
+    checkpoint_every: float = defaults.CHECKPOINT_SECONDS
     callback: Any = None
     progress: bool = False
 
     def record(self) -> dict[str, Any]:
         """The options that shape the result, as JSON values."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        del values["callback"], values["progress"]
+        del values["callback"], values["progress"], values["checkpoint"], values["checkpoint_every"]
         return values | {
             "method": str(self.method),
             "init": "given" if isinstance(self.init, CPModel) else self.init,
@@ -54,6 +57,10 @@ def check_options(tensor: Tensor, rank: Any, given: dict[str, Any]) -> Options:
     options = Options(whole_number("rank", rank, 1), **given)
     if options.callback is not None and not callable(options.callback):
         raise InputError(f"callback must be a function; got {options.callback!r}")
+    if options.checkpoint is None and "checkpoint_every" in given:
+        raise InputError("checkpoint_every needs a checkpoint")
+    if options.checkpoint is not None and not isinstance(options.checkpoint, str | os.PathLike):
+        raise InputError(f"checkpoint must be a path; got {options.checkpoint!r}")
     limit, starts = options.max_seconds, options.n_starts
     fixed = _check_modes("fixed_modes", options.fixed_modes, tensor)
     nonnegative = _check_modes("nonnegative", options.nonnegative, tensor)
@@ -68,6 +75,7 @@ def check_options(tensor: Tensor, rank: Any, given: dict[str, Any]) -> Options:
         nonnegative=tuple(mode for mode in nonnegative if mode not in fixed),
         ridge=non_negative("ridge", options.ridge),
         fixed_modes=fixed,
+        checkpoint_every=non_negative("checkpoint_every", options.checkpoint_every),
     )
     _check_method(options, tensor)
     return options

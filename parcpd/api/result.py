@@ -18,6 +18,7 @@ class Result:
     seconds: float
     converged: bool
     stop_reason: str
+    interrupted: bool
     n_starts: int
     agreeing_starts: int
     degenerate: bool

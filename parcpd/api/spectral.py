@@ -85,6 +85,8 @@ def _residual(target: Target, model: CPModel) -> float:
     duals = [np.linalg.pinv(factor).T for factor in model.factors]
     own, worst = layout.own_rows(duals), 0.0
     for mode, factor in enumerate(model.factors):
-        difference = layout.all_rows(mode, target.mttkrp(mode, own)) / weights - factor
+        difference = (
+            layout.all_rows(mode, layout.joined(mode, target.mttkrp(mode, own))) / weights - factor
+        )
         worst = max(worst, np.abs(difference).max(), np.abs(duals[mode].T @ difference).max())
     return layout.group.broadcast(float(worst))

@@ -14,12 +14,13 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from parcpd.cli import convert, fit, generate, info, reconstruct
+from parcpd import signals
+from parcpd.cli import convert, fit, generate, info, plan, reconstruct
 from parcpd.errors import InputError
 from parcpd.parallel.launcher import launched_index
 from parcpd.version import __version__
 
-COMMANDS = (fit, generate, reconstruct, info, convert)
+COMMANDS = (fit, generate, reconstruct, info, convert, plan)
 BAD_INPUT = 2
 
 
@@ -33,7 +34,8 @@ def make_parser() -> Parser:
         prog="parcpd",
         description="CP decomposition of dense tensors. Start it with mpiexec or srun to use "
         "several processes.",
-        epilog="Exit codes: 0 finished, 2 bad input, any other a fault.",
+        epilog="Exit codes: 0 finished, 2 bad input, 75 stopped by a signal with the work saved, "
+        "any other a fault.",
     )
     parser.add_argument("--version", action="version", version=f"parcpd {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -55,7 +57,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with contextlib.redirect_stdout(io.StringIO() if launched_index() else sys.stdout):
             parsed = make_parser().parse_args(arguments)
-        with warnings.catch_warnings():
+        deferred = getattr(parsed, "saves_on_signal", False)
+        if deferred and arguments is None:  # for good: a late signal must not spoil the exit code
+            signals.catch()
+        with signals.deferring(deferred), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             return parsed.run(parsed) or 0
     except InputError as error:

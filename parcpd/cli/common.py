@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from parcpd.parallel.group import Group
     from parcpd.tensor.dense import Tensor
 
+INTERRUPTED = 75  # EX_TEMPFAIL: run it again
 TENSOR_OUTPUT_HELP = "the file to write: " + ", ".join(
     suffix for format in FORMATS.values() for suffix in format.outputs
 )
@@ -24,6 +25,13 @@ def integers(text: str) -> tuple[int, ...]:
     except ValueError:
         message = f"expected whole numbers with commas between, such as 4,2,1; got {text!r}"
         raise argparse.ArgumentTypeError(message) from None
+
+
+def add_shape_and_rank(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--shape", type=integers, required=True, metavar="I,J,K", help="each mode's length"
+    )
+    parser.add_argument("-r", "--rank", type=int, required=True, help="the number of components")
 
 
 def add_layout_arguments(parser: argparse.ArgumentParser, default_dtype: str = "float64") -> None:

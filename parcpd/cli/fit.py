@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import argparse
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from parcpd.cli import common, fitting
+from parcpd.cli import common, fitting, profile
 from parcpd.files import claim_name, unused_name
+from parcpd.stopwatch import timing
 
 if TYPE_CHECKING:
     from parcpd.api.result import Result
@@ -29,33 +31,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: a new name in the working folder)",
     )
     common.add_output_arguments(parser)
+    parser.add_argument(
+        "--profile", action="store_true", help="show where the time went, over the processes"
+    )
     fitting.add_arguments(parser)
     common.add_input_arguments(parser)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     from parcpd.api.fit import cp
     from parcpd.io.models import check_model_output
 
     world, stem = common.world(), f"{Path(arguments.input).stem}-rank{arguments.rank}"
     planned = arguments.output or unused_name(stem, ".npz")
-    common.check_output(planned, *fitting.inputs(arguments))
+    fitting.check_outputs(arguments, planned)
     world.from_root(lambda: check_model_output(planned))
-    tensor, options = fitting.load_with_options(arguments)
-    common.say(arguments, f"{arguments.input}: {common.describe(tensor)}")
-    result = cp(tensor, arguments.rank, **options)
 
     def save() -> str:
         output = arguments.output or claim_name(stem, ".npz")
         result.model.save(output)
         return output
 
-    output = world.from_root(save)
+    with timing() if arguments.profile else nullcontext() as stopwatch:
+        tensor, options = fitting.load_with_options(arguments)
+        common.say(arguments, f"{arguments.input}: {common.describe(tensor)}")
+        result = cp(tensor, arguments.rank, **options)
+        output = world.from_root(save)
     outcome = {key: value for key, value in result.model.metadata.items() if key != "history"}
     outcome |= {"rank": arguments.rank, "output": output}
+    if stopwatch:
+        outcome["profile"] = profile.spread(stopwatch)
     common.finish(arguments, f"{_summary(result, tensor)}\nsaved {output}", outcome)
-    if arguments.quiet and not arguments.output and not arguments.json and world.index == 0:
+    if world.index == 0 and stopwatch:
+        print(profile.table(outcome["profile"]), file=sys.stderr)
+    if world.index == 0 and arguments.quiet and not (arguments.output or arguments.json):
         print(f"saved {output}", file=sys.stderr)
+    return common.INTERRUPTED if result.interrupted else 0
 
 
 def _summary(result: Result, tensor: Tensor) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from typing import Any
 
 from parcpd import defaults
@@ -14,7 +15,8 @@ from parcpd.files import explained
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _add_model_arguments(parser.add_argument_group("model").add_argument)
     _add_method_arguments(parser.add_argument_group("method").add_argument)
-    _add_stopping_arguments(parser.add_argument_group("stopping").add_argument)
+    _add_stopping_arguments(parser.add_argument_group("stopping and resuming").add_argument)
+    parser.set_defaults(saves_on_signal=True)
 
 
 def _add_model_arguments(add: Any) -> None:
@@ -81,12 +83,26 @@ def _add_stopping_arguments(add: Any) -> None:
         help="end each start after N sweeps (default: %(default)s)",
     )
     add("--max-seconds", type=float, metavar="S", help="stop after the sweep that passes S seconds")
+    add("--checkpoint", metavar="PATH", help="keep the state here, and resume from it if it exists")
+    add(
+        "--checkpoint-every",
+        type=float,
+        metavar="SECONDS",
+        help=f"besides on a signal and at the end (default: {defaults.CHECKPOINT_SECONDS})",
+    )
 
 
-def inputs(arguments: argparse.Namespace) -> list[str]:
-    """The files that an output must not replace. A starting model may be refined in place."""
-    metrics = (text.partition("=")[2] for text in arguments.metric or ())
-    return [path for path in (arguments.input, arguments.mask, *metrics) if path]
+def check_outputs(arguments: argparse.Namespace, *outputs: str) -> None:
+    """Refuse outputs that would replace an input or each other."""
+    metrics = [text.partition("=")[2] for text in arguments.metric or ()]
+    for output in outputs:  # a starting model may be refined in place
+        common.check_output(output, arguments.input, arguments.mask, *metrics)
+        if arguments.checkpoint and os.path.realpath(output) == os.path.realpath(
+            arguments.checkpoint
+        ):
+            raise InputError(f"the output {output} is also the checkpoint; choose another name")
+    if arguments.checkpoint:
+        common.check_output(arguments.checkpoint, arguments.input, arguments.mask, *metrics)
 
 
 def load_with_options(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
@@ -98,6 +114,7 @@ def load_with_options(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any
         init = world.from_root(lambda: load_model(arguments.init))
     tensor = common.load_input(arguments)
     names = "seed tol max_sweeps max_seconds nonnegative ridge fixed_modes mask".split()
+    names += [n for n in ("checkpoint", "checkpoint_every") if getattr(arguments, n) is not None]
     return tensor, {name: getattr(arguments, name) for name in names} | {
         "method": world.from_root(lambda: _method(arguments, tensor.ndim)),
         "init": init,

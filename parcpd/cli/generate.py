@@ -13,10 +13,7 @@ from parcpd.cli import common
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("output", metavar="OUT", help=common.TENSOR_OUTPUT_HELP)
-    parser.add_argument(
-        "--shape", type=common.integers, required=True, metavar="I,J,K", help="each mode's length"
-    )
-    parser.add_argument("-r", "--rank", type=int, required=True, help="the number of components")
+    common.add_shape_and_rank(parser)
     parser.add_argument(
         "--noise",
         type=float,

@@ -12,11 +12,13 @@ from parcpd.io import model_csv
 from parcpd.io.detect import detect
 from parcpd.io.formats import FORMATS, module_of, output_format, reading
 from parcpd.model import CPModel
+from parcpd.stopwatch import counts_as
 
 EXPORTS = {".mat": "mat", ".csv": "csv"} | dict.fromkeys((".tns", ".txt", ".ktensor"), "toolbox")
 READ_ONLY_SUFFIXES = (".nc", ".nc4", ".tsv", ".raw")
 
 
+@counts_as("I/O")
 def save_model(path: PathLike, model: CPModel) -> None:
     check_model_output(path)
     if name := EXPORTS.get(Path(path).suffix.lower()):

@@ -29,6 +29,7 @@ from parcpd.parallel.group import Group, group_of
 from parcpd.parallel.memory import require_memory
 from parcpd.parallel.threads import sized_threads
 from parcpd.partition import Shape
+from parcpd.stopwatch import counts_as
 from parcpd.tensor.create import distribute, lay_out, working_dtype
 from parcpd.tensor.dense import Tensor
 
@@ -102,6 +103,7 @@ def mask_selection(tensor: Tensor, shape: Shape) -> Selection:
     return crops[tuple(shape)]
 
 
+@counts_as("I/O")
 def _read(
     group: Group,
     path: PathLike,

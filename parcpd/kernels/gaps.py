@@ -12,10 +12,12 @@ from parcpd.kernels.plan import worth_compiling
 from parcpd.kernels.reconstruct import Matricised
 from parcpd.kernels.workers import in_parts
 from parcpd.model import Array
+from parcpd.stopwatch import counts_as
 
 GAPS_AHEAD = 24
 
 
+@counts_as("contraction")
 def fill_gaps(
     block: Array, positions: Array, weights: Array, factors: Sequence[Array], scale: float
 ) -> Array:

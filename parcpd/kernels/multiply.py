@@ -10,10 +10,12 @@ from parcpd.kernels.buffers import Scratch
 from parcpd.kernels.contract import contract_middle, contract_outer
 from parcpd.kernels.plan import worth_compiling
 from parcpd.model import Array
+from parcpd.stopwatch import counts_as
 
 SLAB_BYTES = 1 << 23  # of the first product, where others follow it
 
 
+@counts_as("contraction")
 def multiply_modes(block: Array, matrices: dict[int, Array]) -> Array:
     """Replace each mode k of `matrices` by the columns of matrices[k].
 

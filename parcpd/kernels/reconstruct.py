@@ -14,6 +14,7 @@ from parcpd.kernels.plan import worth_compiling
 from parcpd.kernels.workers import in_parts
 from parcpd.model import Array
 from parcpd.partition import Box, tiles
+from parcpd.stopwatch import counts_as
 
 T = TypeVar("T")
 
@@ -55,6 +56,7 @@ def reconstruct_into(block: Array, weights: Array, factors: Sequence[Array]) -> 
         model.each_tile(lambda tile: model.entries(tile, out=matrix[tile]))
 
 
+@counts_as("contraction")
 def residual_squares(
     block: Array,
     weights: Array,

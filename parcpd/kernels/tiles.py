@@ -14,6 +14,7 @@ import numpy as np
 
 from parcpd.kernels.cpu import DEPTH, LINE_BYTES, Cpu
 from parcpd.kernels.jit import Int, Kernel, Pointer, Value
+from parcpd.stopwatch import counts_as
 
 STRIPS_AHEAD = 4
 
@@ -31,6 +32,7 @@ def _column_tiles(k: Kernel, width: int, wide: Int, rank: Int) -> Iterator[tuple
 
 
 @cache
+@counts_as("compilation")
 def middle_kernel(
     cpu: Cpu, source: str, dtype: str, width: int, fetches: int
 ) -> Callable[..., None]:
@@ -85,6 +87,7 @@ def middle_kernel(
 
 
 @cache
+@counts_as("compilation")
 def outer_kernel(
     cpu: Cpu, source: str, dtype: str, width: int, fetches: int
 ) -> Callable[..., None]:
@@ -132,6 +135,7 @@ def outer_kernel(
 
 
 @cache
+@counts_as("compilation")
 def residual_kernel(cpu: Cpu, source: str) -> Callable[..., None]:
     """out += the lanes of the sum of (x[i, q] - sum over r of left[i, r] * right[r, q])^2."""
     k = Kernel(cpu, "float64", [source, "float64", "float64", "float64"], 5)

@@ -16,6 +16,7 @@ from parcpd.kernels.khatri_rao import khatri_rao, optimal_split
 from parcpd.kernels.plan import Pass, plan_passes
 from parcpd.kernels.workers import in_parts
 from parcpd.model import Array
+from parcpd.stopwatch import counts_as
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class DimensionTree:
         self.path: list[Partial] = []  # from the last pass down to the last leaf
         self._sums, self._weights = Scratch(self.dtype), Scratch(self.dtype)
 
+    @counts_as("contraction")
     def mttkrp(self, mode: int, matrices: Sequence[Array]) -> Array:
         """A new float64 matrix, with a row for each index of `mode`."""
         rank = matrices[mode - 1].shape[1]
@@ -66,6 +68,7 @@ class DimensionTree:
             self.path.append(self._narrow(self.path[-1], ahead, matrices))
         return self.path[-1].values.T.astype(np.float64, order="C")
 
+    @counts_as("contraction")
     def cross_products(self, factors: Sequence[Array]) -> Array:
         """Entry (s, r) meets column s of the last pass with column r of the kept modes' factors."""
         values, rank = self.path[0].values, factors[0].shape[1]

@@ -24,7 +24,8 @@ class Grid:
 
     def __init__(self, group: Group, shape: Shape, dims: Any = None, fortran: bool = False) -> None:
         self.group, self.shape, self.chosen = group, shape, dims is None
-        self.dims = choose_grid(shape, group.size, fortran) if dims is None else self._check(dims)
+        dims = choose_grid(shape, group.size, fortran) if dims is None else dims
+        self.dims = checked_grid(dims, shape, group.size)
         self.box = self.box_of(group.index)
         self.block_shape = box_shape(self.box)
         self.slabs, self.fibers = [], []
@@ -52,6 +53,13 @@ class Grid:
             whole[self.box[mode]] = rows
         return self.group.sum(whole)
 
+    def share_of(self, mode: int, rows: Array) -> Array:
+        """The rows that this process solves for, of those that its slab holds."""
+        return rows[self.slabs[mode].share(len(rows))]
+
+    def joined(self, mode: int, part: Array) -> Array:
+        return self.slabs[mode].join(part, self.block_shape[mode])
+
     def inner(self, mode: int, a: Array, b: Array) -> Array:
         """a.T @ b over all rows of `mode`."""
         return self.fibers[mode].sum(a.T @ b)
@@ -68,15 +76,11 @@ class Grid:
     def _counted(self) -> Array:
         return np.repeat([slab.index == 0 for slab in self.slabs], self.block_shape)[:, None]
 
-    def _check(self, dims: Any) -> Shape:
-        dims = whole_numbers("grid", dims, 1)
-        if len(dims) != len(self.shape):
-            raise InputError(
-                f"grid {shape_text(dims)} needs {len(self.shape)} entries, one per mode"
-            )
-        if math.prod(dims) != self.group.size:
-            raise InputError(
-                f"grid {shape_text(dims)} needs {math.prod(dims)} processes, "
-                f"but the job has {self.group.size}"
-            )
-        return dims
+
+def checked_grid(dims: Any, shape: Shape, processes: int) -> Shape:
+    dims = whole_numbers("grid", dims, 1)
+    if len(dims) != len(shape):
+        raise InputError(f"grid {shape_text(dims)} needs {len(shape)} entries, one per mode")
+    if (needed := math.prod(dims)) != processes:
+        raise InputError(f"grid {shape_text(dims)} needs {needed} processes, not {processes}")
+    return dims

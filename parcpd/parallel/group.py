@@ -14,6 +14,8 @@ from parcpd.errors import InputError
 from parcpd.model import Array
 from parcpd.parallel.launcher import launched_on_node
 from parcpd.parallel.runtime import mpi, world_communicator
+from parcpd.partition import share
+from parcpd.stopwatch import counts_as
 
 T = TypeVar("T")
 
@@ -27,6 +29,7 @@ class Group:
         self.index: int = 0 if comm is None else comm.rank
         self._parts: dict[tuple[int, ...], Group] = {}
 
+    @counts_as("communication")
     def sum(self, values: Any) -> Array:
         """The elementwise sum over processes. A C-contiguous array is overwritten with it."""
         array = np.ascontiguousarray(values)
@@ -35,20 +38,49 @@ class Group:
                 self.comm.Allreduce(mpi().IN_PLACE, piece)
         return array
 
+    @counts_as("communication")
     def broadcast(self, value: T, root: int = 0) -> T:
         return self._objects.bcast(value, root) if self.size > 1 else value
+
+    @counts_as("communication")
+    def sum_and_divide(self, matrix: Array) -> Array:
+        """This process's `share` of the rows of the sum. `matrix` may be overwritten."""
+        if self.size == 1 or not 0 < matrix.size <= MESSAGE_ENTRIES:
+            return self.sum(matrix)[self.share(len(matrix))]
+        counts = self._counts(*matrix.shape)
+        part = np.empty(counts[self.index]).reshape(-1, matrix.shape[1])
+        self.comm.Reduce_scatter(np.ascontiguousarray(matrix), part, counts)
+        return part
+
+    @counts_as("communication")
+    def join(self, part: Array, rows: int) -> Array:
+        """The matrix of which each process holds its `share` of the rows."""
+        if self.size == 1:
+            return part
+        whole = np.zeros((rows, part.shape[1]))
+        whole[self.share(rows)] = part
+        if not 0 < whole.size <= MESSAGE_ENTRIES:
+            return self.sum(whole)
+        self.comm.Allgatherv(mpi().IN_PLACE, [whole, self._counts(*whole.shape)])
+        return whole
+
+    def share(self, rows: int) -> slice:
+        return share(rows, self.size, self.index)
 
     def copy_root(self, array: Array) -> Array:
         """Process 0's copy of an array that all hold to within rounding."""
         return self.sum(array * (self.index == 0)) if self.size > 1 else array
 
+    @counts_as("communication")
     def all_gather(self, value: T) -> list[T]:
         return self._objects.allgather(value) if self.size > 1 else [value]
 
+    @counts_as("communication")
     def send(self, array: Array, destination: int) -> None:
         for piece in _pieces(np.ascontiguousarray(array)):
             self.comm.Send(piece, destination)
 
+    @counts_as("communication")
     def receive(self, out: Array, source: int) -> None:
         buffer = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
         for piece in _pieces(buffer):
@@ -114,6 +146,9 @@ class Group:
         from mpi4py.util.pkl5 import Intracomm  # has no 2 GB limit
 
         return Intracomm(self.comm)
+
+    def _counts(self, rows: int, columns: int) -> Array:
+        return np.diff(-(-rows * np.arange(self.size + 1) // self.size)) * columns
 
     def _free(self) -> None:
         for group in (*self._parts.values(), self):

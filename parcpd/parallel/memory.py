@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
 from parcpd.errors import InputError, size_text
 from parcpd.parallel.group import Group
 
+INTERPRETER_BYTES = 60e6  # Python with NumPy and MPI
+MOST_PROCESSES = 1 << 24
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 
@@ -18,14 +20,26 @@ def memory_per_process(group: Group) -> int:
     return node_memory() // group.neighbours[0]
 
 
-def require_memory(group: Group, size: float, what: str) -> None:
-    """Collective: refuse `what`, which takes `size` bytes on the process that needs most."""
+def require_memory(
+    group: Group, size: float, what: str, size_on: Callable[[int], float] | None = None
+) -> None:
+    """Collective: refuse `what`, which takes `size` bytes on the process that needs most.
+
+    With `size_on`, its size on any number of processes, the refusal says how many would do.
+    """
     with group.sharing_failure():
         if size > (limit := memory_per_process(group)):
-            raise InputError(
-                f"{what} needs {size_text(size)} of memory per process, "
-                f"but each has {size_text(limit)}"
-            )
+            needs = f"{what} needs {size_text(size)} of memory per process"
+            advice = _advice(size_on, group.size, limit) if size_on else ""
+            raise InputError(f"{needs}, but each has {size_text(limit)}{advice}")
+
+
+def _advice(size_on: Callable[[int], float], processes: int, limit: int) -> str:
+    while processes < MOST_PROCESSES:
+        processes += 1 << max(0, processes.bit_length() - 4)
+        if size_on(processes) <= limit:
+            return f"; {processes} processes with that much each would do"
+    return "; more processes would not help, only more memory for each"
 
 
 @cache

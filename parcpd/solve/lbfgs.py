@@ -30,7 +30,8 @@ def gradients(
     parts = [np.zeros_like(probe.A) for probe in probes]
     for n in modes:
         Z, M = target.normal_equations(n, probes)
-        parts[n] = (times(probes[n].A * weights, Z) - M) * weights
+        A = target.layout.share_of(n, probes[n].A) * weights
+        parts[n] = target.layout.joined(n, (times(A, Z) - M) * weights)
     return parts
 
 

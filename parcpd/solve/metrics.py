@@ -10,6 +10,7 @@ import numpy as np
 
 from parcpd.model import Array
 from parcpd.parallel.grid import Grid
+from parcpd.stopwatch import counts_as
 from parcpd.tensor.target import Probe, Target
 
 # Singular values below this fraction of the largest are rounding, and are never inverted.
@@ -37,6 +38,7 @@ class Spectral:
     threshold: int
     damping: float = 0
 
+    @counts_as("solves")
     def probe(self, target: Target, mode: int, A: Array, gram: Array) -> Probe:
         squares, V = np.linalg.eigh(gram)
         inverted = squares > CUTOFF[target.tensor.dtype.name] ** 2 * squares[-1]

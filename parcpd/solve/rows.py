@@ -8,6 +8,7 @@ import numpy as np
 
 from parcpd.kernels.descent import descend
 from parcpd.model import Array
+from parcpd.stopwatch import counts_as
 
 INVERSE_IS_ACCURATE, SINGULAR = 1e2, 1e13  # condition numbers
 ROW_SHIFT = 1e-9
@@ -23,6 +24,7 @@ class Constraints:
         """Ridge times the factors' squared norms, with the weights spread evenly over them."""
         return self.ridge and self.ridge * order * float((weights ** (2 / order)).sum())
 
+    @counts_as("solves")
     def solve(self, mode: int, order: int, Z: Array, M: Array, weights: Array, A: Array) -> Array:
         """The new factor with its weights, given the present `weights` and unit columns `A`."""
         others = None

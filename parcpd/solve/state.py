@@ -50,6 +50,7 @@ class Sweep:
 class Stop:
     reason: str
     converged: bool = False
+    interrupted: bool = False  # by a signal
 
 
 @dataclass

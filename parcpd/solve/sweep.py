@@ -12,6 +12,7 @@ from parcpd.model import Array
 from parcpd.solve.metrics import Metric
 from parcpd.solve.rows import Constraints
 from parcpd.solve.state import State
+from parcpd.stopwatch import counts_as
 from parcpd.tensor.target import Probe, Target
 
 HISTORY_PRECISION = 1e-4  # the least relative accuracy of an error in the history
@@ -41,15 +42,16 @@ def sweep(
 
     A_n (elementwise product of Z_k) = X_(n) (Khatri-Rao product of L_k),  over k != n.
     """
-    target, probes = problem.target, list(start)
+    target, rows, probes = problem.target, problem.target.layout, list(start)
     for n in problem.modes:
         Z, M = target.normal_equations(n, probes)
-        A = problem.constraints.solve(n, len(probes), Z, M, weights, probes[n].A)
-        weights, A, gram = normalise(target, n, A, probes[n].A)
+        A = problem.constraints.solve(n, len(probes), Z, M, weights, rows.share_of(n, probes[n].A))
+        weights, A, gram = normalise(target, n, rows.joined(n, A), probes[n].A)
         probes[n] = metric.probe(target, n, A, gram)
     return weights, tuple(probes)
 
 
+@counts_as("solves")
 def normalise(target: Target, mode: int, A: Array, previous: Array) -> tuple[Array, Array, Array]:
     """A's column norms, unit columns and their Gram matrix.
 

@@ -1,4 +1,4 @@
-"""What may end a fit from outside: the clock and the callback."""
+"""What may end a fit from outside: the clock, the callback and signals. It also calls for saves."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from parcpd import signals
 from parcpd.parallel.group import Group
 from parcpd.solve.state import Run, Stop, Sweep
 
@@ -20,6 +23,9 @@ class Watch:
     max_seconds: float = math.inf
     callback: Callable[[Sweep], object] | None = None
     show: Callable[[Sweep], None] = lambda record: None
+    save: Callable[[], None] = lambda: None  # collective
+    save_every: float = math.inf
+    saved_at: float = 0
     stop: Stop | None = None
 
     def clock(self) -> float:
@@ -27,7 +33,7 @@ class Watch:
 
     def silent(self) -> Watch:
         """For inner work, whose sweeps are not the fit's own."""
-        return replace(self, callback=None, show=lambda record: None)
+        return replace(self, callback=None, show=lambda record: None, save_every=math.inf)
 
     def after_sweep(self, run: Run) -> bool:
         """Collective: report a sweep that all processes made, and tell whether to stop."""
@@ -41,7 +47,7 @@ class Watch:
 
     def until_next_meeting(self) -> Callable[[Run], bool]:
         """What a process that runs a start alone asks after each sweep: is it time to meet?"""
-        due = min(self.clock() + MEETING_SECONDS, self.max_seconds)
+        due = min(self.clock() + min(MEETING_SECONDS, self.save_every), self.max_seconds)
 
         def pause(run: Run) -> bool:
             self.show(run.history[-1])
@@ -51,12 +57,28 @@ class Watch:
 
     def meet(self, asked: bool = False, failure: Exception | None = None) -> bool:
         """Collective: whether any process has a reason to stop."""
-        flags = [int(failure is not None), asked, self.clock() >= self.max_seconds]
-        failed, asked, late = self.group.sum(flags)
+        now = self.clock()
+        flags = [
+            failure is not None,
+            asked,
+            now >= self.max_seconds,
+            now - self.saved_at >= self.save_every,
+        ]
+        failed, asked, late, due, *caught = self.group.sum(
+            np.array(flags + signals.received(), int)
+        ).tolist()
         if failed:
             self.group.raise_shared(failure)
-        if asked:
+        if any(caught):
+            name = next(
+                number.name for number, seen in zip(signals.CAUGHT, caught, strict=True) if seen
+            )
+            self.stop = Stop(f"interrupted by the signal {name}", interrupted=True)
+        elif asked:
             self.stop = Stop("stopped by the callback")
         elif late:
-            self.stop = Stop(f"reached max_seconds ({self.max_seconds:g})")
+            self.stop = Stop("reached max_seconds")
+        elif due:
+            self.save()
+            self.saved_at = self.clock()
         return self.stop is not None

@@ -29,6 +29,7 @@ def auto(job: Job) -> Run:
     progress = job.progress
     if not progress.runs and (run := start_from_core(job, _search)):
         progress.runs, progress.winner = {0: run}, 0
+        progress.resumable = not job.watch.stop
         job.watch.after_sweep(run)
     if progress.runs and next(iter(progress.runs.values())).began_on_core:
         return job.search(Recipe(job.start, lambda _: POLISH, lambda _: True, 1))

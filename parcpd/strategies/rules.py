@@ -19,7 +19,7 @@ from parcpd.solve.sweep import Problem
 
 EXACT_SLACK = 100  # the last two digits of an exact fit cost more sweeps than all the others
 SHORTEST_HALF = 10
-SCREENING_GAIN = 2e-3
+SCREENING_GAIN, LONGEST_SCREENING = 2e-3, 350
 # These three are multiples of tol.
 SETTLED_GAIN, DIVERGING_GAIN, COLLAPSED_GAIN = 1e4, 2e5, 1e2
 
@@ -36,8 +36,8 @@ def amdm_has_done_its_part(problem: Problem, recent: Sequence[Sweep]) -> Stop | 
 
 def screened(problem: Problem, recent: Sequence[Sweep]) -> Stop | None:
     """Near enough to its end for starts to be compared."""
-    slow = problem.tol and _gain_of_last_half(recent) <= SCREENING_GAIN
-    return finished(problem, recent) or (HANDED_OVER if slow else None)
+    slow = len(recent) >= LONGEST_SCREENING or _gain_of_last_half(recent) <= SCREENING_GAIN
+    return finished(problem, recent) or (HANDED_OVER if slow and problem.tol else None)
 
 
 def finished(problem: Problem, recent: Sequence[Sweep]) -> Stop | None:

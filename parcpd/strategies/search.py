@@ -34,6 +34,7 @@ class Progress:
     runs: dict[int, Run] = field(default_factory=dict)
     winner: int | None = None
     tally: tuple[int, int] = (1, 1)  # starts compared, and how many of them found the winner
+    resumable: bool = True  # false if a step was cut short, and would have to be made again
 
 
 @dataclass

@@ -14,11 +14,12 @@ from parcpd.kernels.buffers import aligned_empty
 from parcpd.model import Array
 from parcpd.parallel.grid import Grid
 from parcpd.parallel.group import ALONE, Group, group_of
-from parcpd.parallel.memory import require_memory
-from parcpd.partition import Box, box_shape, largest_block, windows
+from parcpd.parallel.memory import INTERPRETER_BYTES, require_memory
+from parcpd.partition import Box, Shape, box_shape, largest_block, windows
 from parcpd.tensor.dense import Tensor
 
 MAX_ORDER = 32
+FIT_OVER_BLOCK, FIT_BYTES = 1.15, 250e6  # the bound on a process's memory in a fit of low rank
 
 
 def distribute(
@@ -104,17 +105,27 @@ def replicated(tensor: Tensor) -> Tensor:
 def lay_out(group: Group, shape: Any, grid: Any, dtype: np.dtype, fortran: bool = False) -> Grid:
     """Collective: check a shape and that its blocks fit in memory, and place it on a grid."""
     with group.sharing_failure():
-        shape = whole_numbers("shape", shape, 0)
-        if not 2 <= len(shape) <= MAX_ORDER:
-            raise InputError(f"a tensor needs 2 to {MAX_ORDER} modes, but the shape is {shape}")
-        if 0 in shape:
-            raise InputError(f"the tensor is empty: its shape is {shape_text(shape)}")
+        shape = checked_shape(shape)
         grid = None if grid is None else whole_numbers("grid", grid, 1)
     group.require_same("shape and grid", (shape, grid))
     layout = Grid(group, shape, grid, fortran)
     what = f"a {shape_text(shape)} {dtype} tensor ({size_text(math.prod(shape) * dtype.itemsize)})"
-    require_memory(group, math.prod(largest_block(shape, layout.dims)) * dtype.itemsize, what)
+    size = math.prod(largest_block(shape, layout.dims)) * dtype.itemsize + INTERPRETER_BYTES
+
+    def with_a_fit(processes: int) -> float:
+        return FIT_OVER_BLOCK * math.prod(shape) * dtype.itemsize / processes + FIT_BYTES
+
+    require_memory(group, size, what, with_a_fit)
     return layout
+
+
+def checked_shape(shape: Any) -> Shape:
+    shape = whole_numbers("shape", shape, 0)
+    if not 2 <= len(shape) <= MAX_ORDER:
+        raise InputError(f"a tensor needs 2 to {MAX_ORDER} modes, but the shape is {shape}")
+    if 0 in shape:
+        raise InputError(f"the tensor is empty: its shape is {shape_text(shape)}")
+    return shape
 
 
 def working_dtype(stored: np.dtype, requested: DTypeLike | None = None) -> np.dtype:

@@ -100,7 +100,7 @@ class RowWise(Target):
             cached = self.pairs.get(k)
             if cached is None or cached[0] is not probe or cached[1].shape[1] != len(left):
                 self.pairs[k] = probe, probe.A[:, left] * probe.L[:, right]
-        sums = self.layout.slabs[mode].sum(self._mask_mttkrp(mode, len(left)))
+        sums = self.layout.slabs[mode].sum_and_divide(self._mask_mttkrp(mode, len(left)))
         Z = np.empty((len(sums), rank, rank))
         Z[:, right, left] = sums  # overwritten, unless only one triangle was computed
         Z[:, left, right] = sums
@@ -123,9 +123,7 @@ class RowWise(Target):
     def _expansion(self, weights: Array, probes: Sequence[Probe], mode: int) -> list[float]:
         if any(probe.L is not probe.A for probe in probes):
             return [0.0, 0.0, math.inf]
-        if self.layout.slabs[mode].index > 0:
-            return [0.0, 0.0, 1.0]
-        (Z, M), A = self.last, probes[mode].A * weights
+        (Z, M), A = self.last, self.layout.share_of(mode, probes[mode].A) * weights
         terms, own = A[:, :, None] * Z * A[:, None, :], float(self.layout.group.index == 0)
         return [own - 2 * np.vdot(A, M) + terms.sum(), own + np.abs(terms).sum(), 1]
 

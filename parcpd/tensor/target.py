@@ -56,12 +56,13 @@ class Target:
         """Leave the block with nothing in it but data."""
 
     def mttkrp(self, mode: int, matrices: Sequence[Array]) -> Array:
-        rows = self.tree.mttkrp(mode, matrices)
+        """This process's share of the rows that it and the rest of its slab hold."""
+        rows = self.layout.slabs[mode].sum_and_divide(self.tree.mttkrp(mode, matrices))
         rows *= self.rescale
-        return self.layout.slabs[mode].sum(rows)
+        return rows
 
     def normal_equations(self, mode: int, probes: Sequence[Probe]) -> tuple[Array, Array]:
-        """Z and M of the update A @ Z = M."""
+        """Z and M of the update A @ Z = M, for this process's share of the rows."""
         Z = hadamard([probe.Z for k, probe in enumerate(probes) if k != mode])
         return Z, self.mttkrp(mode, [probe.L for probe in probes])
 

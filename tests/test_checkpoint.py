@@ -1,0 +1,198 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from support import (
+    ROOT,
+    WORLD,
+    assert_refused,
+    command,
+    distance,
+    gaussian_factors,
+    low_rank,
+    on_root,
+    run_cli,
+    spread,
+)
+
+import parcpd
+from parcpd import InputError
+from parcpd.strategies import core
+
+ARRAY = low_rank((12, 11, 10), 3, noise=0.05, collinearity=0.7)
+FEW_GAPS, MANY_GAPS = (
+    np.random.default_rng(0).random(ARRAY.shape) > share for share in (0.05, 0.4)
+)
+OPTIONS = [
+    {"method": "als"},
+    {"method": "amdm", "init": "svd"},
+    {"method": "hybrid", "ridge": 0.1},
+    {"method": "opt"},
+    {"method": parcpd.Hybrid(2)},
+    {"method": parcpd.Mahalanobis([np.arange(1, 13), None, None])},
+    {"method": "als", "n_starts": 3, "nonnegative": [0]},
+    {"n_starts": 3},
+    {"n_starts": 2, "mask": FEW_GAPS},
+    {"n_starts": 2, "mask": MANY_GAPS},
+    {"init": (None, gaussian_factors(ARRAY.shape, 3, seed=2)), "fixed_modes": [1], "tol": 0},
+]
+
+
+def stop_after(calls):
+    seen = []
+    return lambda record: seen.append(record) or len(seen) == calls
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_a_fit_resumes_on_other_grids_as_if_never_stopped(folder, options):
+    expected = parcpd.cp(ARRAY, 3, max_sweeps=18, **options)
+    options = options | {"max_sweeps": 18, "checkpoint": folder / "c"}
+    on_root(lambda: parcpd.cp(ARRAY, 3, callback=stop_after(2), **options))
+    for calls, grid in (3, (WORLD.size, 1, 1)), (6, (1, 1, WORLD.size)):
+        assert not parcpd.cp(
+            spread(ARRAY, grid=grid), 3, callback=stop_after(calls), **options
+        ).converged
+    result = parcpd.cp(parcpd.distribute(ARRAY), 3, **options)
+    assert distance(result.model, expected.model) < 1e-9
+    assert [record.phase for record in result.history] == [r.phase for r in expected.history]
+    assert result.n_starts == expected.n_starts
+
+
+def test_resuming_does_not_repeat_sweeps_and_limits_may_change(folder):
+    options, seen = {"method": "als", "checkpoint": folder / "c"}, []
+    parcpd.cp(spread(ARRAY), 3, max_sweeps=5, **options)
+    loose = parcpd.cp(spread(ARRAY), 3, tol=1e-2, callback=seen.append, **options)
+    assert seen[0].sweep == 6
+    assert parcpd.cp(spread(ARRAY), 3, tol=1e-2, **options).sweeps == loose.sweeps
+    assert parcpd.cp(spread(ARRAY), 3, tol=1e-4, **options).sweeps > loose.sweeps
+
+
+@pytest.mark.parametrize("cut", [{"max_seconds": 0}, {"max_sweeps": 1}, {"max_sweeps": 2}])
+def test_auto_resumes_around_its_core(folder, monkeypatch, cut):
+    monkeypatch.setattr(core, "CHEAPER", 0)
+    array = low_rank((30, 31, 32), 3, noise=0.3)
+    expected = parcpd.cp(array, 3)
+    assert parcpd.cp(spread(array), 3, checkpoint=folder / "c", **cut).history[0].phase == "core"
+    result = parcpd.cp(spread(array), 3, checkpoint=folder / "c")
+    assert distance(result.model, expected.model) < 1e-9
+    assert (result.sweeps, result.n_starts) == (expected.sweeps, expected.n_starts)
+
+
+def nudged(array):
+    array = array.copy()
+    array[7, 5, 3] += 1e-5
+    return array
+
+
+@pytest.mark.parametrize(
+    ("array", "options", "message"),
+    [
+        (nudged(ARRAY), {}, "other data"),
+        (ARRAY[::-1], {}, "other data"),
+        (2 * ARRAY, {}, "other data"),
+        (ARRAY, {"mask": FEW_GAPS}, "other data"),
+        (ARRAY[:5], {}, "shape"),
+        (ARRAY, {"rank": 2}, "rank 3, not 2"),
+        (ARRAY, {"seed": 1}, "seed"),
+        (ARRAY, {"method": "als"}, "method"),
+        (ARRAY, {"nonnegative": True}, "nonnegative"),
+    ],
+)
+def test_a_foreign_checkpoint_is_refused_and_left_alone(folder, array, options, message):
+    base = {"rank": 3, "max_sweeps": 1, "n_starts": 1, "checkpoint": folder / "c"}
+    parcpd.cp(spread(ARRAY), **base)
+    before = (folder / "c").read_bytes()
+    with pytest.raises(InputError, match=message):
+        parcpd.cp(spread(array), **base | options)
+    assert (folder / "c").read_bytes() == before
+
+
+def test_a_damaged_checkpoint_is_refused_and_left_alone(folder):
+    path = folder / "c"
+    parcpd.cp(spread(ARRAY), 3, max_sweeps=1, n_starts=1, checkpoint=path).model.save(
+        folder / "m.npz"
+    )
+    good = on_root(path.read_bytes)
+    flipped = good[:600] + bytes([good[600] ^ 1]) + good[601:]
+    for content in b"", good[:-30], flipped, b"notes", (folder / "m.npz").read_bytes():
+        WORLD.Barrier()
+        on_root(lambda: path.write_bytes(content))  # noqa: B023
+        with pytest.raises(InputError, match="damaged, or is not"):
+            parcpd.cp(spread(ARRAY), 3, n_starts=1, checkpoint=path)
+        assert path.read_bytes() == content
+
+
+@pytest.mark.filterwarnings("ignore::parcpd.FitWarning")
+def test_a_full_disk_keeps_the_last_checkpoint_and_the_fit(folder, monkeypatch):
+    options = {"method": "als", "checkpoint": folder / "c", "checkpoint_every": 0}
+    parcpd.cp(spread(ARRAY), 3, max_sweeps=2, **options)
+    before = (folder / "c").read_bytes()
+
+    def disk_full(file, *arrays, **named):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(np, "savez", disk_full)
+    assert parcpd.cp(spread(ARRAY), 3, max_sweeps=5, **options).sweeps == 5
+    assert [path.read_bytes() for path in folder.iterdir()] == [before]
+
+
+def test_a_signal_to_one_process_saves_and_the_callers_handler_is_kept(folder):
+    heard, last = [], WORLD.rank == WORLD.size - 1
+
+    def handler(number, frame):
+        heard.append(number)
+
+    def callback(record):
+        if record.sweep == 4 and last:
+            signal.raise_signal(signal.SIGUSR1)
+
+    previous = signal.signal(signal.SIGUSR1, handler)
+    options = {"method": "als", "checkpoint": folder / "c", "max_sweeps": 6}
+    result = parcpd.cp(spread(ARRAY), 3, callback=callback, **options)
+    assert signal.signal(signal.SIGUSR1, previous) is handler
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert (result.sweeps, result.interrupted, heard) == (4, True, [signal.SIGUSR1] * last)
+    assert parcpd.cp(spread(ARRAY), 3, **options).sweeps == 6
+
+
+def test_files_of_format_version_1_open(folder):
+    """The files in tests/stored were written by version 0.1.0, and must never be rewritten."""
+    array = np.cos(np.arange(120.0).reshape(4, 5, 6) ** 1.5)
+    on_root(lambda: shutil.copy(ROOT / "tests/stored/checkpoint-1.npz", folder / "c"))
+    model = parcpd.load_model(ROOT / "tests/stored/model-1.npz")
+    options = {"n_starts": 2, "checkpoint": folder / "c"}
+    resumed = parcpd.cp(spread(array), 2, max_sweeps=0, **options)
+    assert resumed.sweeps == len(model.metadata["history"]) == 15
+    assert distance(resumed.model, model) < 1e-12
+    assert parcpd.cp(spread(array), 2, max_sweeps=17, **options).rel_error <= resumed.rel_error
+
+
+@pytest.mark.serial
+@pytest.mark.parametrize(("name", "processes"), [("INT", None), ("TERM", None), ("USR1", 3)])
+def test_signals_save_the_work_and_exit_75(folder, name, processes):
+    np.save(folder / "x.npy", ARRAY)
+    fit = "fit x.npy -r 3 --method als --tol 0 --checkpoint c -o m.npz --json".split()
+    endless = command(
+        ["-m", "parcpd", *fit, "--max-sweeps", 10**9, "--checkpoint-every", 0.05], processes
+    )
+    with subprocess.Popen(
+        endless, cwd=folder, env=os.environ, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+    ) as job:
+        while not (folder / "c").exists() and job.poll() is None:
+            time.sleep(0.02)
+        job.send_signal(getattr(signal, f"SIG{name}"))
+        outcome = json.loads(job.communicate(timeout=120)[0])
+    assert job.returncode == 75
+    assert name in outcome["stop_reason"]
+    assert parcpd.load_model(folder / "m.npz").metadata["converged"] is False
+    sweeps = outcome["sweeps"] + 3
+    done = run_cli(*fit, "--max-sweeps", sweeps, cwd=folder, processes=2)
+    assert (done.returncode, json.loads(done.stdout)["sweeps"]) == (0, sweeps)
+    assert_refused(run_cli(*fit, "--seed", 1, cwd=folder), "seed 0, not 1")
+    assert_refused(run_cli(*fit, "-o", "c", cwd=folder), "also the checkpoint")
