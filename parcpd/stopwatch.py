@@ -9,7 +9,8 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 KINDS = ("contraction", "solves", "communication", "I/O", "compilation", "other")
 

@@ -44,9 +44,11 @@ def _search(job: Job, seconds: float) -> Run:
     warmed = Method((amdm, screen), keeps_best=True, finish=finish)
 
     def method(index: int) -> Method:
-        # AMDM would undo a given start. It also favours some minima, so every third start skips it.
-        skip = (given and index == 0) or index % 3 == 2 or problem.constraints.fixed
-        return direct if skip else warmed
+        if (given and index == 0) or problem.constraints.fixed:  # AMDM would undo a given start
+            return direct
+        # Each way favours its own minima. With gaps, AMDM from a random start is the less reliable.
+        usual, other = (direct, warmed) if problem.target.unobserved else (warmed, direct)
+        return other if index % 3 == 2 else usual
 
     def enough(runs: Sequence[Run]) -> bool:
         return job.n_starts is None and _enough(job, runs, seconds)
