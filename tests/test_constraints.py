@@ -29,6 +29,7 @@ def test_descent_reaches_scipys_solution(rows, rank, system_per_row):
     designs = rng.standard_normal((rows, 40, rank))
     designs[:] = designs if system_per_row else designs[0]
     data, Z = rng.standard_normal((rows, 40)), designs.mT @ designs
+    Z = (Z + Z.mT) / 2
     M = np.einsum("ij,ijr->ir", data, designs)
     found = solve_nonnegative(Z if system_per_row else Z[0], M, rng.standard_normal((rows, rank)))
     expected = [nnls(design, row)[0] for design, row in zip(designs, data, strict=True)]

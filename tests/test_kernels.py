@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import einsum_mttkrp, full, gaussian_factors
+from support import einsum_mttkrp, full, gaussian_factors, run_python
 
 from parcpd.kernels import contract, cpu, tree, workers
 from parcpd.kernels.buffers import Scratch
@@ -101,3 +101,18 @@ def test_reconstruction_and_residual(engine, vector_unit, shape, dtype):
         np.testing.assert_allclose(block, full(factors, weights), rtol=1e-6, atol=1e-12)
         expected = ((block - full(factors)) ** 2).sum() / 4
         assert residual_squares(block, np.ones(5), factors, 0.5) == pytest.approx(expected, 1e-12)
+
+
+def test_compiled_code_is_cached_and_a_damaged_or_absent_cache_does_no_harm(folder):
+    script = "import parcpd; print(parcpd.cp([[1, 2], [2, 5]], 1, nonnegative=True).rel_error)"
+
+    def run(cache, prelude=""):
+        done = run_python("-c", prelude + script, env={"XDG_CACHE_HOME": str(cache)}, processes=2)
+        assert (done.returncode, done.stderr) == (0, "")
+        return set(done.stdout.replace("0.", " 0.").split())
+
+    expected = run(folder)
+    (file,) = (folder / "parcpd").iterdir()
+    assert run(folder, "from parcpd.kernels import jit; jit.Kernel.compile = None; ") == expected
+    file.write_bytes(file.read_bytes()[:200])
+    assert run(folder) == run(file / "unwritable") == expected

@@ -135,3 +135,14 @@ def test_the_gradient_leaves_missing_entries_out():
 def test_bad_masks_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         parcpd.cp(spread(with_gaps(low_rank((3, 4, 5), 2), 0.1)), 2, **options)
+
+
+@pytest.mark.serial
+@pytest.mark.parametrize("method", ["auto", "hybrid"])
+def test_nonnegative_amdm_stays_bounded_with_many_gaps(method):
+    array = with_gaps(np.abs(low_rank((12, 11, 10), 2, noise=0.1)), 0.7)
+    for seed in range(6):
+        options = {"nonnegative": True, "n_starts": 3, "max_sweeps": 30, "seed": seed}
+        result = parcpd.cp(array, 8, method=method, **options)
+        assert result.rel_error == pytest.approx(true_error(array, result.model))
+        assert max(record.size for record in result.history) < 1e12

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,8 +12,6 @@ from parcpd.kernels.reconstruct import Matricised
 from parcpd.kernels.workers import in_parts
 from parcpd.model import Array
 from parcpd.stopwatch import counts_as
-
-GAPS_AHEAD = 24
 
 
 @counts_as("contraction")
@@ -35,7 +32,9 @@ def fill_gaps(
         flat[positions] = values
         values *= scale
         return np.array([values @ values, changes @ changes])
-    kernel, right = _kernel(cpu.host(), block.dtype.name), np.ascontiguousarray(model.right.T)
+    from parcpd.kernels.loops import gap_kernel  # imports LLVM
+
+    kernel, right = gap_kernel(cpu.host(), block.dtype.name), np.ascontiguousarray(model.right.T)
 
     def run(part: slice) -> Array:
         sums = np.array([0, 0, scale], np.float64)
@@ -44,29 +43,3 @@ def fill_gaps(
         return sums[:2]
 
     return np.sum(in_parts(run, len(positions), 16 * len(positions)), axis=0)
-
-
-@cache
-def _kernel(host: cpu.Cpu, stored: str) -> Callable[..., None]:
-    from parcpd.kernels.jit import Kernel  # imports LLVM
-
-    k = Kernel(host, "float64", [stored, "int64", "float64", "float64", "float64"], 3)
-    x, positions, left, right, sums = k.arrays
-    count, columns, rank = k.integers
-    scale, totals = k.load_one(sums + 2), [k.accumulator(), k.accumulator()]
-    with k.loop(0, count) as gap:
-        k.prefetch(x + k.load_index(positions + (gap + GAPS_AHEAD).at_most(count - 1)))
-        position, products = k.load_index(positions + gap), k.accumulator()
-        row, column = left + position // columns * rank, right + position % columns * rank
-        with k.loop(0, rank, k.lanes) as r:
-            mask = k.first_lanes(rank - r)
-            k.add_product(products, k.load(row + r, mask), k.load(column + r, mask))
-        value = k.lane_sum(k.builder.load(products))
-        change = k.builder.fsub(value, k.load_one(x + position))
-        for total, term in zip(totals, (value, change), strict=True):
-            scaled = k.repeat(k.builder.fmul(term, scale), k.lanes)
-            k.add_product(total, scaled, scaled)
-        k.store_one(x + position, value)
-    for index, total in enumerate(totals):
-        k.store_one(sums + index, k.first_lane(k.builder.load(total)))
-    return k.compile()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from llvmlite import ir
 
 from parcpd.kernels.cpu import Cpu
+from parcpd.kernels.machine_code import target_machine
 
 INT64, INT32, BYTE = ir.IntType(64), ir.IntType(32), ir.IntType(8)
 ELEMENTS = {
@@ -72,7 +72,7 @@ class Pointer:
 
 
 class Kernel:
-    """One function under construction. Its arguments are arrays, then integers.
+    """One function under construction. Its arguments, arrays and then integers, come in one list.
 
     Arithmetic is in `dtype`; arrays of a narrower type are widened as they are loaded.
     """
@@ -83,11 +83,16 @@ class Kernel:
         self.vector = ir.VectorType(ELEMENTS[dtype][0], self.lanes)
         self.zero = self.vector(None)
         self.module = ir.Module()
-        types = [ELEMENTS[name][0].as_pointer() for name in arrays] + [INT64] * integers
-        function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), types), "kernel")
+        signature = ir.FunctionType(ir.VoidType(), [INT64.as_pointer()])
+        function = ir.Function(self.module, signature, "kernel")
         self.builder = builder = ir.IRBuilder(function.append_basic_block())
-        self.arrays = [Pointer(builder, function.args[i], name) for i, name in enumerate(arrays)]
-        self.integers = [Int(builder, argument) for argument in function.args[len(arrays) :]]
+        places = [builder.gep(function.args[0], [INT64(i)]) for i in range(len(arrays) + integers)]
+        words = [builder.load(place, align=1) for place in places]
+        self.arrays = [
+            Pointer(builder, builder.inttoptr(word, ELEMENTS[name][0].as_pointer()), name)
+            for word, name in zip(words, arrays, strict=False)
+        ]
+        self.integers = [Int(builder, word) for word in words[len(arrays) :]]
 
     @contextmanager
     def loop(self, start: Int | int, stop: Int | int, step: Int | int = 1) -> Iterator[Int]:
@@ -192,26 +197,17 @@ class Kernel:
         pieces = [range(start, start + count) for start in range(0, self.lanes, count)]
         return [self._shuffle(vector, vector, piece) for vector in vectors for piece in pieces]
 
-    def compile(self) -> Callable[..., None]:
-        """The finished function, which takes addresses and integers and releases the GIL."""
+    def compile(self) -> bytes:
+        """The finished function, as an object file."""
         self.builder.ret_void()
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            cpu=self.cpu.name, features=self.cpu.features, opt=2, jit=True
-        )
+        machine = target_machine(self.cpu)
         module = llvm.parse_assembly(str(self.module))
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
         passes.add_loop_rotate_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
-        engine = llvm.create_mcjit_compiler(module, machine)
-        engine.finalize_object()
-        types = [ctypes.c_void_p] * len(self.arrays) + [ctypes.c_int64] * len(self.integers)
-        function: Any = ctypes.CFUNCTYPE(None, *types)(engine.get_function_address("kernel"))
-        function.engine = engine  # owns the machine code
-        return function
+        return machine.emit_object(module)
 
     def repeat(self, scalar: Value, lanes: int) -> Value:
         empty = ir.VectorType(scalar.type, lanes)(ir.Undefined)

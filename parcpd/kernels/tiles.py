@@ -6,15 +6,14 @@ lines at a time, of the next piece of the tensor.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Iterator
 from itertools import chain, product
 
 import numpy as np
 
 from parcpd.kernels.cpu import DEPTH, LINE_BYTES, Cpu
 from parcpd.kernels.jit import Int, Kernel, Pointer, Value
-from parcpd.stopwatch import counts_as
+from parcpd.kernels.machine_code import compiled
 
 STRIPS_AHEAD = 4
 
@@ -31,11 +30,8 @@ def _column_tiles(k: Kernel, width: int, wide: Int, rank: Int) -> Iterator[tuple
             yield tile, wide + tile * (width - 1), width - 1
 
 
-@cache
-@counts_as("compilation")
-def middle_kernel(
-    cpu: Cpu, source: str, dtype: str, width: int, fetches: int
-) -> Callable[..., None]:
+@compiled
+def middle_kernel(cpu: Cpu, source: str, dtype: str, width: int, fetches: int) -> Kernel:
     """out[r, p, q] = sum over j of x[p, j, q] * w[j, r], with vectors along q.
 
     It streams `band` values of j at a time, over `chunk` values of q.
@@ -83,14 +79,11 @@ def middle_kernel(
                 tiles(page + q, out_page + q, first, last, ahead, None)
             with k.loop(whole, stop, k.lanes) as q:
                 tiles(page + q, out_page + q, first, last, wrapped, k.first_lanes(stop - q))
-    return k.compile()
+    return k
 
 
-@cache
-@counts_as("compilation")
-def outer_kernel(
-    cpu: Cpu, source: str, dtype: str, width: int, fetches: int
-) -> Callable[..., None]:
+@compiled
+def outer_kernel(cpu: Cpu, source: str, dtype: str, width: int, fetches: int) -> Kernel:
     """out[r, j] = sum over p and q of x[p, j, q] * w[p, q, r], with vectors along r.
 
     `w` is padded to whole vectors and stored tile by tile. The weights of `band` values of p and
@@ -131,12 +124,11 @@ def outer_kernel(
                                 k.add_product(totals[i], entry, weight)
                 for c, totals in enumerate(sums):
                     add_to_out(totals, (v + c) * k.lanes, j, earlier)
-    return k.compile()
+    return k
 
 
-@cache
-@counts_as("compilation")
-def residual_kernel(cpu: Cpu, source: str) -> Callable[..., None]:
+@compiled
+def residual_kernel(cpu: Cpu, source: str) -> Kernel:
     """out += the lanes of the sum of (x[i, q] - sum over r of left[i, r] * right[r, q])^2."""
     k = Kernel(cpu, "float64", [source, "float64", "float64", "float64"], 5)
     x, left, right, out = k.arrays
@@ -171,4 +163,4 @@ def residual_kernel(cpu: Cpu, source: str) -> Callable[..., None]:
             tile(top, q, range(0, strip, k.lanes), None)
         with k.loop(whole, stop, k.lanes) as q:
             tile(top, q, range(1), k.first_lanes(stop - q))
-    return k.compile()
+    return k

@@ -48,6 +48,8 @@ def solve_rows(Z: Array, M: Array) -> Array:
 def solve_nonnegative(Z: Array, M: Array, present: Array) -> Array:
     """Coordinate descent from each row's better start: as it is, or its clipped free solution."""
     free, present = np.maximum(solve_rows(Z, M), 0), np.maximum(present, 0)
+    if Z.ndim == 3 and not np.array_equal(Z, Z.mT):
+        return free  # AMDM with gaps has no objective per row, and descent would diverge
     rise = np.einsum("ir,ir->i", times(free + present, Z) - 2 * M, free - present)
     return descend(Z, M, np.where(rise[:, None] <= 0, free, present))
 
