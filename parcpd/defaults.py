@@ -4,3 +4,5 @@ METHODS = ("auto", "als", "amdm", "hybrid", "opt")
 METHOD = "auto"
 TOL = 1e-9
 MAX_SWEEPS = 5000
+# Ranks that are too high converge slowly, and a scan needs only a few digits of their errors.
+SCAN_STARTS, SCAN_TOL, SCAN_MAX_SWEEPS = 5, 1e-8, 500

@@ -45,7 +45,7 @@ class CPModel:
                 f"the factors have {self.rank} columns, but the weights have shape "
                 f"{self.weights.shape}"
             )
-        self.axes = tuple(axes) or (Axis(),) * len(self.factors)
+        self.axes = tuple(axes) or tuple(map(_axis_of, factors))
         self.metadata = metadata or {}
 
     @property
@@ -80,11 +80,29 @@ class CPModel:
 
         return pyttb.ktensor(self.factors, self.weights)
 
+    def to_tensorly(self) -> Any:
+        """A TensorLy `CPTensor` on its present backend, which TLViz takes too."""
+        import tensorly
+
+        factors = [tensorly.tensor(factor) for factor in self.factors]
+        return tensorly.cp_tensor.CPTensor((tensorly.tensor(self.weights), factors))
+
     def save(self, path: PathLike) -> None:
         """Write the model file, or export by extension. Safe from one process or from all."""
         from parcpd.io.models import save_model
 
         save_model(path, self)
+
+
+def _axis_of(factor: Any) -> Axis:
+    """The index of a DataFrame, which is how TLViz labels a factor."""
+    if not hasattr(factor, "columns"):
+        return Axis()
+    index = factor.index
+    name = None if index.name is None else str(index.name)
+    if index.dtype.kind in "iuf":
+        return Axis(name, values=index.astype(float).tolist())
+    return Axis(name, labels=list(map(str, index)))
 
 
 def real_array(name: str, values: Any) -> Array:

@@ -14,12 +14,12 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from parcpd.cli import convert, fit, generate, info, reconstruct
+from parcpd.cli import convert, fit, generate, info, reconstruct, report, scan
 from parcpd.errors import InputError
 from parcpd.parallel.launcher import launched_index
 from parcpd.version import __version__
 
-COMMANDS = (fit, generate, reconstruct, info, convert)
+COMMANDS = (fit, scan, report, generate, reconstruct, info, convert)
 BAD_INPUT = 2
 
 

@@ -1,0 +1,65 @@
+"""Fit several ranks, compare them and suggest one.
+
+example:
+  parcpd scan x.npy --ranks 1-8 --plot scan.png
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+
+from parcpd import defaults
+from parcpd.cli import common, fitting
+
+MOST_RANKS = 1000
+
+
+def rank_list(text: str) -> list[int]:
+    ranks: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d+)(?:-(\d+))?\s*", part)
+        low, high = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+        if not 1 <= low <= high < low + MOST_RANKS:
+            raise argparse.ArgumentTypeError(
+                f"expected up to {MOST_RANKS} ranks from 1 upward, such as 1-8 or 2,4,6; "
+                f"got {text!r}"
+            )
+        ranks += range(low, high + 1)
+    return ranks
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--ranks",
+        type=rank_list,
+        required=True,
+        metavar="1-8",
+        help=f"a range, or a list such as 2,4,6; each gets {defaults.SCAN_STARTS} starts, "
+        "or --starts",
+    )
+    parser.add_argument("-o", "--plot", metavar="FILE", help="draw the scan: .png, .svg or .pdf")
+    common.add_output_arguments(parser)
+    fitting.add_arguments(parser)
+    common.add_input_arguments(parser)
+    parser.set_defaults(tol=defaults.SCAN_TOL, max_sweeps=defaults.SCAN_MAX_SWEEPS)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from parcpd.api.scan import scan_ranks
+    from parcpd.reporting.canvas import check_image_output, save_image
+
+    world, plot = common.world(), arguments.plot
+    if plot is not None:
+        common.check_output(plot, *fitting.inputs(arguments))
+        world.from_root(lambda: check_image_output(plot))
+    tensor, options = fitting.load_with_options(arguments)
+    common.say(arguments, f"{arguments.input}: {common.describe(tensor)}")
+    scan = scan_ranks(tensor, arguments.ranks, **options)
+    if world.index == 0 and not arguments.json:
+        print(scan, flush=True)
+    if plot is not None:
+        world.from_root(lambda: save_image(scan.figure(), plot))
+    where = {"shape": tensor.shape, "grid": tensor.grid, "processes": world.size, "plot": plot}
+    message = f"saved {plot}" if plot else f"scanned {len(scan.rows)} ranks"
+    common.finish(arguments, message, vars(scan) | where)

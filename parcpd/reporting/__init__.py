@@ -1,0 +1,1 @@
+"""Figures and the HTML report. Matplotlib is imported only when something is drawn."""

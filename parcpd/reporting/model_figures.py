@@ -1,0 +1,150 @@
+"""The figures of one model: factors, weights, convergence and the error of each slice."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from parcpd.model import Array, CPModel, unit_columns
+from parcpd.reporting.canvas import ALERT, FAINT, MAIN, blank, error_scale, whole_ticks
+from parcpd.reporting.mode_axis import ModeAxis, binned
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+COLOURS = 10  # more components than there are colours make a heat map
+MOST_BARS, MOST_MARKERS, OUTLIERS_NAMED = 120, 40, 5
+BESIDE = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+
+
+def model_figures(
+    model: CPModel, errors: Sequence[Array] | None = None, outliers: Any = None
+) -> dict[str, Figure]:
+    weights, factors = unit_columns(model)
+    draw = _curves if model.rank <= COLOURS else _heat_map
+    drawn = {
+        f"factor_{mode}": draw(ModeAxis(model, mode, evenly=draw is _heat_map), factor)
+        for mode, factor in enumerate(factors)
+    }
+    drawn["weights"] = _weights(weights)
+    if history := model.metadata.get("history"):
+        drawn["convergence"] = _convergence(history)
+    for mode, values in enumerate(errors or ()):
+        drawn[f"slice_errors_{mode}"] = _slices(ModeAxis(model, mode), values, outliers[mode])
+    return drawn
+
+
+def _curves(axis: ModeAxis, factor: Array) -> Figure:
+    """Lines along a scale; bars or dots for labels, which have no order to join them in."""
+    figure, panel = blank(2.9 + axis.margin)
+    rank, separate = factor.shape[1], axis.named or (not axis.real and axis.length <= 6)
+    for r, column in enumerate(factor.T):
+        style = {"color": f"C{r}", "label": str(r)}
+        if separate and factor.size <= MOST_BARS:
+            panel.bar(axis.positions + 0.8 * ((r + 0.5) / rank - 0.5), column, 0.8 / rank, **style)
+            panel.set_xlim(-0.9, axis.length - 0.1)
+        elif separate:
+            panel.plot(*axis.thinned(column), "o", markersize=3, rasterized=True, **style)
+        else:
+            marker, dense = "o" * (axis.length <= MOST_MARKERS), axis.length > 1000
+            line = {"linewidth": 0.6, "alpha": 0.7} if dense else {"linewidth": 1.5}
+            panel.plot(*axis.thinned(column), marker=marker, markersize=3, **line, **style)
+    panel.axhline(0, color=FAINT, linewidth=0.6, zorder=1)
+    panel.set_ylabel("loading")
+    panel.legend(title="component", labelspacing=0.25, **BESIDE)
+    axis.draw(panel)
+    return figure
+
+
+def _heat_map(axis: ModeAxis, factor: Array) -> Figure:
+    rank = factor.shape[1]
+    figure, panel = blank(min(2.4 + rank / 35, 5) + axis.margin)
+    bins = binned(factor)
+    peaks = np.take_along_axis(bins, np.abs(bins).argmax(axis=1, keepdims=True), axis=1)[:, 0]
+    first, last, limit = axis.positions[0], axis.positions[-1], np.abs(factor).max()
+    step = (last - first) / (axis.length - 1) if axis.length > 1 else 1
+    left = first - step / 2
+    extent = left, left + step * len(bins) * bins.shape[1], rank - 0.5, -0.5
+    colours = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
+    image = panel.imshow(peaks.T, aspect="auto", interpolation="nearest", extent=extent, **colours)
+    figure.colorbar(image, label="loading", pad=0.02)
+    panel.set(ylabel="component", xlim=(left, last + step / 2))
+    panel.grid(False)
+    whole_ticks(panel.yaxis)
+    axis.draw(panel)
+    return figure
+
+
+def _weights(weights: Array) -> Figure:
+    figure, panel = blank(2.3)
+    few = len(weights) <= COLOURS
+    panel.bar(
+        range(len(weights)), weights, color=[f"C{r}" for r in range(COLOURS)] if few else MAIN
+    )
+    panel.set(xlabel="component", ylabel="weight")
+    if few:
+        panel.set(xticks=range(len(weights)), xlim=(-1, len(weights)))
+    else:
+        whole_ticks(panel.xaxis)
+        panel.margins(x=0.01)
+    return figure
+
+
+def _convergence(history: list[dict[str, Any]]) -> Figure:
+    figure, panel = blank(2.7)
+    phases = list(dict.fromkeys(record["phase"] for record in history))
+    lines, previous = {}, list[dict[str, Any]]()
+    for phase, run in groupby(history, lambda record: record["phase"]):
+        records = [*previous, *run]
+        points = ([record[key] for record in records] for key in ("sweep", "rel_error"))
+        (lines[phase],) = panel.plot(
+            *points,
+            color=f"C{phases.index(phase)}",
+            marker="o" * (len(history) <= 2 * MOST_MARKERS or len(records) < 3),
+            markersize=3,
+            markevery=slice(len(previous), None),
+        )
+        previous = records[-1:]
+    panel.set(xlabel="sweep", ylabel="relative error")
+    error_scale(panel, [record["rel_error"] for record in history])
+    whole_ticks(panel.xaxis)
+    for text in panel.legend(lines.values(), lines, title="phase", **BESIDE).get_texts():
+        text.set_parse_math(False)
+    return figure
+
+
+def _slices(axis: ModeAxis, errors: Array, outliers: list[int]) -> Figure:
+    figure, panel = blank(2.3 + axis.margin)
+    if axis.length <= MOST_BARS and not axis.real:
+        colours = [ALERT if index in outliers else MAIN for index in range(axis.length)]
+        panel.bar(axis.positions, errors, color=colours)
+        panel.set_xlim(-0.9, axis.length - 0.1)
+    else:
+        marker = "o" * (axis.length <= MOST_MARKERS)
+        panel.plot(*axis.thinned(errors), color=MAIN, linewidth=1, marker=marker, markersize=3)
+        shown = outliers[:MOST_BARS]
+        panel.plot(axis.positions[shown], errors[shown], "o", color=ALERT, markersize=4)
+    panel.axhline(
+        np.nanmedian(errors), color="black", linestyle="--", linewidth=0.8, label="median"
+    )
+    named: list[int] = []
+    for index in outliers[:OUTLIERS_NAMED]:
+        if all(abs(index - other) > axis.length / 12 for other in named):  # clear of the others
+            named.append(index)
+            point, place = (axis.positions[index], errors[index]), {"textcoords": "offset points"}
+            panel.annotate(
+                axis.label(index),
+                point,
+                (0, 4),
+                ha="center",
+                color=ALERT,
+                parse_math=False,
+                **place,
+            )
+    panel.set(ylabel="error", ylim=(0, 1.2 * np.nanmax(errors) or 1))
+    panel.legend(**BESIDE)
+    axis.draw(panel)
+    return figure
