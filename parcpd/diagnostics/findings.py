@@ -80,7 +80,7 @@ def on_convergence(model: CPModel) -> Finding:
     if converged is None:
         return Finding("unknown", "The model holds no record of its fit.")
     if converged:
-        return Finding("good", f"{str(reason).capitalize()}.", True)
+        return Finding("good", f"The fit {reason}.", True)
     return Finding("caution", f"The fit had not converged when it ended ({reason}).", False)
 
 

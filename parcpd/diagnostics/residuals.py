@@ -70,7 +70,7 @@ class Observed:
             yield piece, residual
 
     def _masked_norm(self) -> float:
-        """Scaled by the largest observed entry, as a mask may hide far larger ones, even infinity."""
+        """Scaled by the largest observed entry, as a mask may hide far larger ones."""
         self.norm = 1.0
         peak = max((float(np.abs(piece.values).max()) for piece in self.pieces()), default=0.0)
         self.norm = max(self.layout.group.all_gather(peak)) or 1.0
