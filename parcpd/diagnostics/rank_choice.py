@@ -46,8 +46,8 @@ class RankChoice:
             return rows[0], "no rank scanned predicts the held-out entries better than zeros do"
         if top < last and self._gain_after(top) <= self._noise_gain(rows[top + 1]["rank"]):
             return rows[top], (
-                "no higher rank predicts the held-out entries better, and further components "
-                "gain no more than they would from noise"
+                "no higher rank predicts held-out entries significantly better, and more "
+                "components gain no more than they would from noise"
             )
         elbows = [i for i in range(1, min(top + 1, last)) if not rows[i]["degenerate"]]
         if elbows and self._sharpness(best := max(elbows, key=self._sharpness)) >= SHARP:
@@ -66,7 +66,7 @@ class RankChoice:
         if row is self.rows[top]:
             return (
                 row,
-                "the error has no elbow, but no higher rank predicts held-out entries better",
+                "the error has no elbow, but no higher rank predicts significantly better",
             )
         return row, (
             "the error has no elbow, and the higher ranks that predict better are degenerate or "
