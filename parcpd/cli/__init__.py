@@ -15,12 +15,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from parcpd import signals
-from parcpd.cli import convert, fit, generate, info, plan, reconstruct
+from parcpd.cli import convert, fit, generate, info, plan, reconstruct, report, scan
 from parcpd.errors import InputError
 from parcpd.parallel.launcher import launched_index
 from parcpd.version import __version__
 
-COMMANDS = (fit, generate, reconstruct, info, convert, plan)
+COMMANDS = (fit, scan, report, generate, reconstruct, info, convert, plan)
 BAD_INPUT = 2
 
 
