@@ -1,4 +1,5 @@
 import json
+import signal
 
 import numpy as np
 import pytest
@@ -149,3 +150,25 @@ def test_the_command_prints_a_table_or_json_and_draws(folder):
         (["--ranks", "1", "--plot", "x.npy"], "also an input"),
     ]:
         assert_refused(run_cli("scan", "x.npy", *arguments, cwd=folder), words)
+
+
+def test_an_interrupted_scan_resumes_where_it_was(folder):
+    array, seen = low_rank((12, 11, 10), 2, noise=0.05), []
+    options = {"n_starts": 2, "max_sweeps": 8, "method": "als"}
+    expected = parcpd.scan_ranks(array, [1, 2, 3], callback=seen.append, **options)
+    total, options["checkpoint"] = len(seen), folder / "c"
+
+    def signal_near_the_end(record):
+        seen.append(record)
+        if len(seen) == 2 * total - 12:
+            signal.raise_signal(signal.SIGUSR1)
+
+    cut = parcpd.scan_ranks(spread(array), [1, 2, 3], callback=signal_near_the_end, **options)
+    assert (cut.interrupted, cut.suggested_rank, len(cut.rows)) == (True, None, 2)
+    assert "SIGUSR1" in str(cut)
+    resumed = parcpd.scan_ranks(spread(array), [1, 2, 3], callback=seen.append, **options)
+    assert len(seen) == 2 * total
+    for name in "rel_error", "held_out_error":
+        assert [row[name] for row in resumed] == pytest.approx([row[name] for row in expected])
+    with pytest.raises(parcpd.InputError, match="rank scan, not 2"):
+        parcpd.cp(spread(array), 2, **options)

@@ -68,7 +68,7 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
         checked = check_options(tensor, rank, options)
     present = checked.callback is None, checked.checkpoint is None
     group.require_same("options", (checked.record(), present))
-    _require_room(tensor, checked.rank)
+    require_room(tensor, checked.rank)
     with signals.deferring(checked.checkpoint is not None), sized_threads(group):
         working, gaps = _working_copy(tensor, checked, as_mask(checked.mask, tensor))
         notes = gaps.remarks() if gaps else []
@@ -86,7 +86,7 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
     return result
 
 
-def _require_room(tensor: Tensor, rank: int) -> None:
+def require_room(tensor: Tensor, rank: int) -> None:
     def size_on(grid: Shape) -> float:
         return fit_bytes(tensor.shape, grid, tensor.dtype.itemsize, rank)
 

@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from parcpd import defaults
-from parcpd.api.fit import cp
+from parcpd import defaults, signals
+from parcpd.api.checkpoint import Checkpoint, Slot, identity
+from parcpd.api.fit import cp, require_room
 from parcpd.api.masks import as_mask
 from parcpd.api.metrics import Mahalanobis
-from parcpd.api.options import check_options
+from parcpd.api.options import Options, check_options
 from parcpd.api.result import Result
 from parcpd.diagnostics.consistency import consistency, obstacle
 from parcpd.diagnostics.holdout import Holdout
@@ -26,12 +27,12 @@ from parcpd.diagnostics.rank_choice import RankChoice, Row
 from parcpd.diagnostics.residuals import Observed
 from parcpd.diagnostics.slices import resolution
 from parcpd.errors import FitWarning, InputError, whole_numbers
-from parcpd.parallel.memory import require_memory
 from parcpd.parallel.threads import sized_threads
 from parcpd.reporting.scan_figure import scan_figure
-from parcpd.solve.cost import fit_bytes
 from parcpd.tensor.create import as_tensor
 from parcpd.tensor.dense import Tensor
+from parcpd.tensor.gaps import find_gaps
+from parcpd.tensor.masked import target_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,21 +52,30 @@ class Scan:
     """The outcome of `scan_ranks`, the same on every process. Its rows are dicts of JSON values."""
 
     rows: list[Row]
-    suggested_rank: int
+    suggested_rank: int | None
     reason: str
+    interrupted: bool = False  # by a signal; the rows are those finished, and no rank is suggested
 
     def __iter__(self) -> Iterator[Row]:
         return iter(self.rows)
 
     def __str__(self) -> str:
-        verdict = textwrap.fill(f"suggested rank {self.suggested_rank}: {self.reason}", 100)
+        verdict = textwrap.fill(
+            f"suggested rank {self.suggested_rank or 'unknown'}: {self.reason}", 100
+        )
         absent = [row for row in self.rows if row["core_consistency_note"]][:1]
         notes = (NO_CORE.format_map(row) for row in absent)
         return "\n".join([HEADING, *map(_line, self.rows), *notes, verdict])
 
     def figure(self) -> Figure:
         """The errors, the agreement between starts and the core consistency against the rank."""
+        if self.suggested_rank is None:
+            raise InputError(f"there is no figure of a scan that was {self.reason}")
         return scan_figure(self.rows, self.suggested_rank)
+
+
+class _Interrupted(Exception):
+    pass
 
 
 def scan_ranks(X: Any, ranks: Any, **options: Any) -> Scan:
@@ -82,17 +92,21 @@ def scan_ranks(X: Any, ranks: Any, **options: Any) -> Scan:
         _refuse_unsuitable(options)
         checked = check_options(tensor, ranks[0], options)
     group.require_same("ranks and options", (ranks, checked.record()))
-    needed = fit_bytes(tensor.shape, tensor.grid, tensor.dtype.itemsize, ranks[-1])
-    require_memory(group, needed, f"a fit of rank {ranks[-1]}")
+    require_room(tensor, ranks[-1])
 
-    with sized_threads(group):
+    with signals.deferring(checked.checkpoint is not None), sized_threads(group):
         options["mask"] = as_mask(checked.mask, tensor)
         observed = Observed(tensor, options["mask"])
         for note in observed.remarks if group.index == 0 else ():
             warnings.warn(note, FitWarning, stacklevel=2)
-        holdout, rows = Holdout(observed, checked.seed), []
+        if checked.checkpoint is not None:
+            options["checkpoint"] = _open_checkpoint(tensor, options["mask"], checked)
+        holdout, rows = Holdout(observed, checked.seed), list[Row]()
         for rank in ranks:
-            rows.append(_row(holdout, rank, options))
+            try:
+                rows.append(_row(holdout, rank, options))
+            except _Interrupted as stop:
+                return Scan(rows, None, f"{stop} at rank {rank}", interrupted=True)
             if checked.progress and group.index == 0:
                 print(PROGRESS.format_map(rows[-1]), file=sys.stderr, flush=True)
     choice = RankChoice(rows, tensor.shape, observed.count, resolution(tensor.dtype))
@@ -103,8 +117,9 @@ def _row(holdout: Holdout, rank: int, options: dict[str, Any]) -> Row:
     """The starts never see the held-out entries. The best is then refined on all the data."""
     began, observed = time.perf_counter(), holdout.observed
     group = observed.layout.group
-    trained = _fit(observed.tensor, rank, options | {"mask": holdout.training})
-    final = _fit(observed.tensor, rank, options | {"init": trained.model, "n_starts": 1})
+    trained = _fit(observed.tensor, rank, options | {"mask": holdout.training}, "held out")
+    refining = options | {"init": trained.model, "n_starts": 1}
+    final = _fit(observed.tensor, rank, refining, f"refined from sweep {trained.sweeps}")
     shares, reason = holdout.shares(trained.model), group.from_root(lambda: obstacle(final.model))
     return {
         "rank": rank,
@@ -123,10 +138,25 @@ def _row(holdout: Holdout, rank: int, options: dict[str, Any]) -> Row:
     }
 
 
-def _fit(tensor: Tensor, rank: int, options: dict[str, Any]) -> Result:
+def _fit(tensor: Tensor, rank: int, options: dict[str, Any], name: str) -> Result:
+    """A fit that the checkpoint shows as finished returns at once."""
+    if checkpoint := options.get("checkpoint"):
+        options = options | {"checkpoint": Slot(checkpoint, f"rank {rank}, {name}")}
     # The scan has already warned about the user's gaps, and the held-out ones are its own.
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
-        return cp(tensor, rank, **options | {"progress": False})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?!cannot write)", FitWarning)
+        result = cp(tensor, rank, **options | {"progress": False})
+    if result.interrupted:
+        raise _Interrupted(result.stop_reason)
+    return result
+
+
+def _open_checkpoint(tensor: Tensor, mask: Any, options: Options) -> Checkpoint:
+    """Each rank has its own places in it, so the list of ranks may change between runs."""
+    gaps = find_gaps(tensor, mask)
+    with target_of(tensor, gaps, impute=True) as target:
+        belongs_to = identity(target.tensor, gaps, options) | {"rank": "scan"}
+    return Checkpoint(options.checkpoint, tensor.layout.group, belongs_to)
 
 
 def _check_ranks(ranks: Any) -> list[int]:

@@ -45,21 +45,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(tol=defaults.SCAN_TOL, max_sweeps=defaults.SCAN_MAX_SWEEPS)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     from parcpd.api.scan import scan_ranks
     from parcpd.reporting.canvas import check_image_output, save_image
 
     world, plot = common.world(), arguments.plot
+    fitting.check_outputs(arguments, *([] if plot is None else [plot]))
     if plot is not None:
-        common.check_output(plot, *fitting.inputs(arguments))
         world.from_root(lambda: check_image_output(plot))
     tensor, options = fitting.load_with_options(arguments)
     common.say(arguments, f"{arguments.input}: {common.describe(tensor)}")
     scan = scan_ranks(tensor, arguments.ranks, **options)
     if world.index == 0 and not arguments.json:
         print(scan, flush=True)
+    if scan.interrupted:
+        plot = None
     if plot is not None:
         world.from_root(lambda: save_image(scan.figure(), plot))
     where = {"shape": tensor.shape, "grid": tensor.grid, "processes": world.size, "plot": plot}
     message = f"saved {plot}" if plot else f"scanned {len(scan.rows)} ranks"
     common.finish(arguments, message, vars(scan) | where)
+    return common.INTERRUPTED if scan.interrupted else 0
