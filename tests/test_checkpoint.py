@@ -196,3 +196,18 @@ def test_signals_save_the_work_and_exit_75(folder, name, processes):
     assert (done.returncode, json.loads(done.stdout)["sweeps"]) == (0, sweeps)
     assert_refused(run_cli(*fit, "--seed", 1, cwd=folder), "seed 0, not 1")
     assert_refused(run_cli(*fit, "-o", "c", cwd=folder), "also the checkpoint")
+
+
+def test_the_search_of_a_core_advances_over_runs_that_are_each_too_short(folder, monkeypatch):
+    monkeypatch.setattr(core, "CHEAPER", 0)
+    monkeypatch.setattr("parcpd.solve.watch.MEETING_SECONDS", 0)
+    array, options = low_rank((30, 31, 32), 2), {"max_seconds": 0, "checkpoint": folder / "c"}
+    assert any(parcpd.cp(spread(array), 2, **options).converged for _ in range(40))
+
+
+def test_auto_goes_on_to_a_tighter_tolerance(folder):
+    array = np.random.default_rng(0).random((12, 11, 10))
+    loose = parcpd.cp(array, 3, tol=1e-4, checkpoint=folder / f"c{WORLD.rank}")
+    tight = parcpd.cp(array, 3, checkpoint=folder / f"c{WORLD.rank}")
+    assert tight.sweeps > loose.sweeps
+    assert "max_sweeps" not in tight.stop_reason

@@ -140,3 +140,17 @@ def test_everything_combines_and_matches_one_process():
 def test_unsupported_combinations_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         parcpd.cp(spread(low_rank((3, 4, 5), 2)), 2, **options)
+
+
+def test_a_core_that_breaks_the_constraints_is_only_one_start(monkeypatch):
+    monkeypatch.setattr("parcpd.strategies.core.CHEAPER", 0)
+    tensor, options = (
+        parcpd.distribute(low_rank((30, 31, 32), 4)),
+        {"nonnegative": [0], "max_sweeps": 60},
+    )
+    result = parcpd.cp(tensor, 4, n_starts=12, **options)
+    assert (
+        result.rel_error
+        < 1.001 * parcpd.cp(tensor, 4, method="als", n_starts=4, **options).rel_error
+    )
+    assert result.agreeing_starts < result.n_starts == 12

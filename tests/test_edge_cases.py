@@ -128,3 +128,25 @@ def test_sweep_limits(fit, sweeps):
     assert result.sweeps == len(result.history) == sweeps
     assert not result.converged
     assert "max_sweeps" in result.stop_reason
+
+
+def test_float32_finds_weak_components():
+    array = full(gaussian_factors((40, 40, 40), 3), np.array([1, 1e-2, 1e-4])).astype("f4")
+    assert parcpd.cp(parcpd.distribute(array), 3).rel_error < 2e-7
+
+
+def test_float32_rounding_never_raises_the_error_of_als(engine):
+    array = (low_rank((40, 40, 40), 3, seed=1) + 1e3).astype("f4")
+    history = parcpd.cp(spread(array), 4, method="als", max_sweeps=15).history
+    assert len(history) == 15
+    assert (np.diff([record.rel_error for record in history]) < 1e-7).all()
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e9])
+@pytest.mark.parametrize("options", [{"method": "opt"}, {"missing": 0.1}, {"ridge": 1e-18}])
+def test_a_start_in_other_units_or_with_a_zero_weight(scale, options):
+    factors, options = gaussian_factors((20, 15, 12), 3), dict(options)
+    array = scale * full(factors)
+    array[np.random.default_rng(0).random(array.shape) < options.pop("missing", 0)] = np.nan
+    start = ([1, 1, 0], [factor + 0.2 for factor in factors])
+    assert parcpd.cp(array, 3, init=start, **options).rel_error < 1e-6

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import warnings
@@ -14,7 +13,6 @@ import numpy as np
 from parcpd.api.options import Options
 from parcpd.errors import FitWarning, InputError
 from parcpd.files import PathLike, check_writable, explained, remove_leftovers, replacing
-from parcpd.model import CPModel
 from parcpd.parallel.group import Group
 from parcpd.stopwatch import counts_as
 from parcpd.strategies.job import Job
@@ -30,9 +28,6 @@ MAY_CHANGE = ("tol", "max_sweeps", "max_seconds", "mask")  # the mask is part of
 def identity(zeroed: Tensor, gaps: Gaps | None, options: Options) -> dict[str, Any]:
     """Collective: everything that decides a fit's iterates. `zeroed` has zeros in its gaps."""
     values = {name: value for name, value in options.record().items() if name not in MAY_CHANGE}
-    if isinstance(options.init, CPModel):
-        numbers = b"".join(a.tobytes() for a in (options.init.weights, *options.init.factors))
-        values["init"] = f"the model {hashlib.sha256(numbers).hexdigest()[:12]}"
     layout = {"shape": list(zeroed.shape), "dtype": zeroed.dtype.name}
     return layout | values | {"data": fingerprint(zeroed, gaps)}
 

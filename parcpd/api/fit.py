@@ -67,7 +67,7 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
     with group.sharing_failure():
         checked = check_options(tensor, rank, options)
     present = checked.callback is None, checked.checkpoint is None
-    group.require_same("options", (checked.record(), present))
+    group.require_same("options and starting model", (checked.record(), present))
     require_room(tensor, checked.rank)
     with signals.deferring(checked.checkpoint is not None), sized_threads(group):
         working, gaps = _working_copy(tensor, checked, as_mask(checked.mask, tensor))
@@ -77,6 +77,10 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
         display = progress_display(checked.progress and group.index == 0, checked.max_sweeps)
         with target_of(working, gaps) as target, display as show:
             require_fittable(target.tensor)
+            if gaps:
+                require_room(
+                    tensor, checked.rank, max(group.all_gather(target.working_bytes(checked.rank)))
+                )
             job = _job(target, checked, Watch(group, began, callback=checked.callback, show=show))
             if checked.checkpoint is not None:
                 job = resumed(job, checked, gaps)
@@ -86,9 +90,10 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
     return result
 
 
-def require_room(tensor: Tensor, rank: int) -> None:
+def require_room(tensor: Tensor, rank: int, for_gaps: int = 0) -> None:
     def size_on(grid: Shape) -> float:
-        return fit_bytes(tensor.shape, grid, tensor.dtype.itemsize, rank)
+        gaps = for_gaps * math.prod(tensor.grid) / math.prod(grid)
+        return fit_bytes(tensor.shape, grid, tensor.dtype.itemsize, rank) + gaps
 
     needed, what = size_on(tensor.grid), f"a fit of rank {rank}"
     require_memory(
@@ -137,7 +142,7 @@ def _best_run(job: Job, method: Any) -> Run:
 
 def _result(job: Job, options: Options, run: Run) -> Result:
     watch, progress = job.watch, job.progress
-    finished = progress.winner is not None and progress.resumable and run.stop != HANDED_OVER
+    finished = progress.winner is not None and progress.core is None and run.stop != HANDED_OVER
     stop = (finished and run.stop) or watch.stop or Stop(f"reached max_sweeps ({job.max_sweeps})")
     state = outcome(job.problem, run)
     fixed = {mode: options.init.factors[mode] for mode in options.fixed_modes}

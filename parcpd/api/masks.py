@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zlib
 from typing import Any
 
 from parcpd.errors import InputError
@@ -10,6 +11,7 @@ from parcpd.model import Array
 from parcpd.tensor.create import as_array
 from parcpd.tensor.dense import Tensor
 
+SAMPLE = 1 << 16  # entries compared between processes, which may each have drawn their own mask
 GIVEN = "given"  # stands in a model file for a mask that came from no file
 
 
@@ -26,7 +28,11 @@ def as_mask(mask: Any, tensor: Tensor) -> Tensor | Array | None:
         array = as_array(mask)
         if array.dtype.kind not in "biuf":
             raise InputError(f"the mask must hold booleans or numbers, not {array.dtype}")
-        return take(array, mask_selection(tensor, array.shape))
+        array = take(array, mask_selection(tensor, array.shape))
+    if tensor.layout.group.size > 1:
+        sample = array.flat[:: array.size // SAMPLE | 1] != 0
+        tensor.layout.group.require_same("mask", zlib.crc32(sample.tobytes()))
+    return array
 
 
 def mask_name(mask: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
@@ -42,11 +43,16 @@ class Options:
         del values["callback"], values["progress"], values["checkpoint"], values["checkpoint_every"]
         return values | {
             "method": str(self.method),
-            "init": "given" if isinstance(self.init, CPModel) else self.init,
+            "init": _name_of(self.init) if isinstance(self.init, CPModel) else self.init,
             "nonnegative": list(self.nonnegative),
             "fixed_modes": list(self.fixed_modes),
             "mask": None if self.mask is None else mask_name(self.mask),
         }
+
+
+def _name_of(model: CPModel) -> str:
+    numbers = b"".join(array.tobytes() for array in (model.weights, *model.factors))
+    return f"the model {hashlib.sha256(numbers).hexdigest()[:12]}"
 
 
 def check_options(tensor: Tensor, rank: Any, given: dict[str, Any]) -> Options:

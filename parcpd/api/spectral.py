@@ -77,7 +77,7 @@ def _fixed_point(X: Any, rank: int, seed: int, max_sweeps: int) -> CPModel:
 
 def _residual(target: Target, model: CPModel) -> float:
     """How far the MTTKRPs of the dual factors are from the factors."""
-    layout, cutoff = target.layout, CUTOFF[target.tensor.dtype.name]
+    layout, cutoff = target.layout, CUTOFF[target.tree.dtype.name]
     weights = model.weights / target.norm
     full_rank = all(np.linalg.cond(factor) * cutoff < 1 for factor in model.factors)
     if not layout.group.broadcast(full_rank and weights.min() > 1e3 * target.eps):

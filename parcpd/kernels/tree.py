@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from parcpd.kernels.buffers import Scratch
 from parcpd.kernels.contract import contract_middle, contract_outer
 from parcpd.kernels.khatri_rao import khatri_rao, optimal_split
-from parcpd.kernels.plan import Pass, plan_passes
+from parcpd.kernels.plan import Pass, plan_passes, worth_compiling
 from parcpd.kernels.workers import in_parts
 from parcpd.model import Array
 from parcpd.stopwatch import counts_as
@@ -94,7 +94,8 @@ class DimensionTree:
         product = khatri_rao([first * self.gain, *rest])
         x = (self.block.T if self.fortran else self.block).reshape(step.view)
         sums = self._sums.rows(rank, x.size // len(product))
-        compiled = step.compiled or x.dtype != self.dtype  # BLAS would convert the whole block
+        # BLAS converts the whole block, which only a small one can afford.
+        compiled = step.compiled or (x.dtype != self.dtype and worth_compiling(x.size))
         if step.keeps_middle:
             contract_outer(x, product, sums, compiled, self._weights)
         else:

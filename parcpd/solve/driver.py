@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from parcpd.solve.methods import Method
+from parcpd.solve.phases import Phase
 from parcpd.solve.state import Run, State, Stop
 from parcpd.solve.stopping import HANDED_OVER, MEMORY
 from parcpd.solve.sweep import Problem
@@ -24,7 +25,7 @@ def drive(
     """Advance `run` until it stops, or until `pause`, asked after each sweep, says so."""
     while run.stop is None and len(run.history) < max_sweeps:
         phase, number = method.phase(run.phase), len(run.history) - run.phase_began + 1
-        run.state = phase.step(problem, run.state, number)
+        run.state = _step(problem, phase, run.state, number)
         if run.state.loss <= run.best.loss or not method.keeps_best:
             run.best = run.state
         run.record(phase.name, clock())
@@ -40,6 +41,14 @@ def outcome(problem: Problem, run: Run) -> State:
     if state.uncertainty < REPORTED_PRECISION * state.error:
         return state
     return replace(state, error=problem.target.error(state.weights, state.factors), uncertainty=0)
+
+
+def _step(problem: Problem, phase: Phase, state: State, number: int) -> State:
+    after = phase.step(problem, state, number)
+    # Only rounding lets a least-squares sweep raise the loss, and float32's can be done without.
+    if after.change is None and after.loss > state.loss and problem.target.sharpen():
+        return phase.step(problem, state, number)
+    return after
 
 
 def _end_phase(run: Run, method: Method, stop: Stop) -> None:

@@ -14,7 +14,7 @@ from parcpd.stopwatch import counts_as
 from parcpd.tensor.target import Probe, Target
 
 # Singular values below this fraction of the largest are rounding, and are never inverted.
-CUTOFF = {"float64": 1e-6, "float32": 1e-3}
+CUTOFF = {"float64": 1e-6, "float32": 1e-5}
 
 
 class Metric(Protocol):
@@ -41,7 +41,7 @@ class Spectral:
     @counts_as("solves")
     def probe(self, target: Target, mode: int, A: Array, gram: Array) -> Probe:
         squares, V = np.linalg.eigh(gram)
-        inverted = squares > CUTOFF[target.tensor.dtype.name] ** 2 * squares[-1]
+        inverted = squares > CUTOFF[target.tree.dtype.name] ** 2 * squares[-1]
         inverted[: len(squares) - self.threshold] = False
         s_over_f = np.where(inverted, squares + self.damping, 1)
         L = A @ ((V / s_over_f) @ V.T)

@@ -12,6 +12,7 @@ from parcpd.stopwatch import counts_as
 
 INVERSE_IS_ACCURATE, SINGULAR = 1e2, 1e13  # condition numbers
 ROW_SHIFT = 1e-9
+ENTRIES_AT_ONCE = 1 << 17  # of the rows' own systems
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class Constraints:
     @counts_as("solves")
     def solve(self, mode: int, order: int, Z: Array, M: Array, weights: Array, A: Array) -> Array:
         """The new factor with its weights, given the present `weights` and unit columns `A`."""
+        if Z.ndim == 3 and len(Z) > (step := max(1, ENTRIES_AT_ONCE // len(weights) ** 2)):
+            parts = (slice(start, start + step) for start in range(0, len(Z), step))
+            return np.concatenate(
+                [self.solve(mode, order, Z[i], M[i], weights, A[i]) for i in parts]
+            )
         others = None
         if self.ridge:  # solve for the evenly scaled factor, which is the one penalised
             others, weights = weights ** (1 - 1 / order), weights ** (1 / order)

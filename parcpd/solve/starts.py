@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
+from parcpd.kernels.khatri_rao import hadamard
 from parcpd.model import CPModel, peak_signs, unit_columns
 from parcpd.solve.state import State
 from parcpd.solve.sweep import Problem
@@ -47,6 +50,24 @@ def feasible_state(problem: Problem, model: CPModel) -> State:
         factors[mode][target.unobserved[mode]] = 0
     weights, factors = unit_columns(CPModel(np.abs(weights) / target.norm, factors))
     return State(weights, target.layout.own_rows(factors))
+
+
+def in_proportion(problem: Problem, state: State) -> State:
+    """A given start, rescaled if its size is far from the tensor's.
+
+    Plain sweeps forget the weights, but imputation, L-BFGS and ridge go on from them.
+    """
+    target, weights = problem.target, state.weights
+    grams = [target.layout.inner(mode, A, A) for mode, A in enumerate(state.factors)]
+    peak = weights.max() or 1.0
+    shares = weights / peak if weights.any() else np.ones_like(weights)
+    relative = math.sqrt(max(shares @ hadamard(grams) @ shares, 1e-30))
+    size = target.layout.group.broadcast(relative * weights.max())
+    if not 1e-2 < size < 1e3 or (size > 2 and target.error(weights, state.factors) > 1):
+        weights = shares / (2 * max(relative, 1))
+    if problem.constraints.ridge:  # under which a weight of zero stays zero
+        weights = np.where(weights > 0, weights, weights.max() / 10)
+    return State(weights, state.factors)
 
 
 def model_of(target: Target, state: State) -> CPModel:

@@ -43,8 +43,10 @@ def factors_settled(problem: Problem, recent: Sequence[Sweep]) -> Stop | None:
 
     if problem.tol == 0:
         return None
-    if is_exact(problem, errors[-1]) or stalled(errors):
+    if is_exact(problem, errors[-1]):
         return EXACT
+    if stalled(errors):
+        return SETTLED
     if changes[-1] <= problem.tol or stalled(changes):
         return Stop("converged: the factors stopped changing", converged=True)
     return None

@@ -33,7 +33,7 @@ class Watch:
 
     def silent(self) -> Watch:
         """For inner work, whose sweeps are not the fit's own."""
-        return replace(self, callback=None, show=lambda record: None, save_every=math.inf)
+        return replace(self, callback=None, show=lambda record: None)
 
     def after_sweep(self, run: Run) -> bool:
         """Collective: report a sweep that all processes made, and tell whether to stop."""

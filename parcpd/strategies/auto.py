@@ -6,6 +6,7 @@ A large tensor is first compressed, and the best model of its core is polished o
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from parcpd.model import CPModel
 from parcpd.solve.cost import sweep_seconds
@@ -22,28 +23,24 @@ AGREEING, AGREEING_IF_CONSTRAINED, MAJORITY = 5, 16, 0.75
 SEARCH_SECONDS = 2.0  # by the cost model, so that the number of starts never depends on the clock
 SWEEPS_PER_AMDM_SWEEP = 2
 
-POLISH = Method((Momentum("polish", rules.polished),), keeps_best=True)
-
 
 def auto(job: Job) -> Run:
-    progress = job.progress
-    if not progress.runs and (run := start_from_core(job, _search)):
-        progress.runs, progress.winner = {0: run}, 0
-        progress.resumable = not job.watch.stop
-        job.watch.after_sweep(run)
-    if progress.runs and next(iter(progress.runs.values())).began_on_core:
-        return job.search(Recipe(job.start, lambda _: POLISH, lambda _: True, 1))
+    if not job.progress.runs:
+        start_from_core(job, _search)
     return _search(job, SEARCH_SECONDS)
 
 
 def _search(job: Job, seconds: float) -> Run:
     problem, given = job.problem, isinstance(job.init, CPModel)
     screen, finish = Momentum("momentum", rules.screened), Momentum("momentum", rules.finished)
+    polish = Momentum("polish", rules.polished)
     direct = Method((screen,), keeps_best=True, finish=finish)
     amdm = damped_amdm(job.rank, rules.amdm_has_done_its_part)
     warmed = Method((amdm, screen), keeps_best=True, finish=finish)
 
     def method(index: int) -> Method:
+        if job.progress.runs[index].began_on_core:
+            return Method((polish,), keeps_best=True, finish=replace(finish, name="polish"))
         if (given and index == 0) or problem.constraints.fixed:  # AMDM would undo a given start
             return direct
         # Each way favours its own minima. With gaps, AMDM from a random start is the less reliable.

@@ -29,41 +29,49 @@ SHORT = 1.25  # a mode no longer than this many times its core side is left alon
 CORE_ENTRIES, CHEAPER = 1 << 22, 3  # every process holds the core, whose sweep must be much cheaper
 LEAST_SECONDS, FULL_SWEEPS = 0.5, 10  # the time allowed for starts on the core is the larger
 NOISE_MARGIN = 5
-SEARCHABLE_SECONDS = (
-    3e-3  # with a sweep this cheap, starts on the tensor beat a core that is too tight
-)
+CLIPPING_MARGIN = 1.1
 SKETCH_STREAM = 1 << 30
 
 
-def start_from_core(job: Job, search: Callable[[Job, float], Run]) -> Run | None:
-    """A run whose one sweep is the compression and the fit of the core, if those pay."""
-    problem, target = job.problem, job.problem.target
+def start_from_core(job: Job, search: Callable[[Job, float], Run]) -> None:
+    """If it pays, begin start 0 with one sweep that is the compression and the fit of the core.
+
+    That start is the winner unless the core leaves doubt, in which case others may follow it.
+    """
+    problem, target, progress = job.problem, job.problem.target, job.progress
     if isinstance(job.init, CPModel) or isinstance(target, RowWise) or job.max_sweeps == 0:
-        return None
+        return
     full = sweep_seconds(target.tensor.shape, target.tensor.dtype.itemsize, job.rank)
-    state = None
     # Where the tensor has more components than the model, a tight core hides the best choice.
-    for side in job.rank + 2, 2 * job.rank + 16:
-        sides = _sides(target.tensor.shape, side)
-        if not _pays(job, sides, full):
-            if full < SEARCHABLE_SECONDS:
-                return None
-            break
+    cores = [_sides(target.tensor.shape, side) for side in (job.rank + 2, 2 * job.rank + 16)]
+    cores = [sides for sides in cores if sides >= progress.core_sides and _pays(job, sides, full)]
+    if not cores:
+        return
+    for sides in cores:
+        if progress.core is None or sides != progress.core_sides:
+            progress.core, progress.core_sides = Progress(), sides
         target.clear()
         tucker = compress(target, sides, np.random.default_rng([job.seed, SKETCH_STREAM]))
-        core = _core_job(job, tucker)
+        core = _core_job(job, tucker, progress.core)
         found = search(core, max(LEAST_SECONDS, FULL_SWEEPS * full)).best
-        state = _expanded(problem, tucker, core.problem, found)
-        job.progress.tally, job.watch.stop = core.progress.tally, core.watch.stop
-        if job.watch.stop or _only_noise_is_left(target, core.problem, found):
+        job.watch.stop = core.watch.stop
+        trusted = job.watch.group.broadcast(_only_noise_is_left(target, core.problem, found))
+        if trusted or job.watch.stop:
             break
-    if state is None:
-        return None
-    run = Run.at(state, 0)
+    state = _expanded(problem, tucker, core.problem, found)
+    if problem.constraints.nonnegative:
+        trusted &= (
+            state.error <= CLIPPING_MARGIN * found.loss * core.problem.target.norm + target.eps**0.5
+        )
+    progress.runs = {0: (run := Run.at(state))}
     run.record("core", job.watch.clock())
     run.phase_began = 1
     run.stop = EXACT if problem.tol and is_exact(problem, state.loss, EXACT_SLACK) else None
-    return run
+    if job.watch.group.broadcast(trusted):
+        progress.winner, progress.tally = 0, core.progress.tally
+    if not job.watch.stop:
+        progress.core, progress.core_sides = None, ()
+    job.watch.after_sweep(run)
 
 
 def _sides(shape: Shape, side: int) -> Shape:
@@ -83,7 +91,7 @@ def _pays(job: Job, sides: Shape, full: float) -> bool:
     return math.prod(sides) <= CORE_ENTRIES and CHEAPER * sweep_seconds(sides, 8, job.rank) <= full
 
 
-def _core_job(job: Job, tucker: Tucker) -> Job:
+def _core_job(job: Job, tucker: Tucker, progress: Progress) -> Job:
     """An unconstrained fit of the core, whose loss is the error on the whole tensor."""
     target = Target(as_tensor(tucker.core))
     lost = 1 - target.norm**2
@@ -93,7 +101,7 @@ def _core_job(job: Job, tucker: Tucker) -> Job:
         problem=Problem(target, job.problem.tol or defaults.TOL, floor=floor),
         max_sweeps=defaults.MAX_SWEEPS,
         watch=job.watch.silent(),
-        progress=Progress(),
+        progress=progress,
     )
 
 

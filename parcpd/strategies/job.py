@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from parcpd.model import CPModel
 from parcpd.solve.methods import Method
-from parcpd.solve.starts import starting_state
+from parcpd.solve.starts import in_proportion, starting_state
 from parcpd.solve.state import Run, State
 from parcpd.solve.sweep import Problem
 from parcpd.solve.watch import Watch
@@ -25,7 +25,9 @@ class Job:
     progress: Progress
 
     def start(self, index: int) -> State:
-        return starting_state(self.problem, self.rank, self.init, self.seed, index)
+        state = starting_state(self.problem, self.rank, self.init, self.seed, index)
+        given = isinstance(self.init, CPModel) and self.max_sweeps > 0
+        return in_proportion(self.problem, state) if given else state
 
     def search(self, recipe: Recipe) -> Run:
         return Search(self.problem, recipe, self.watch, self.max_sweeps, self.progress).best_run()

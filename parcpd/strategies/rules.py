@@ -60,7 +60,7 @@ def polished(problem: Problem, recent: Sequence[Sweep]) -> Stop | None:
         last, previous = losses[-2] - losses[-1], losses[0] - losses[-2] or math.inf
         if last < min(COLLAPSED_GAIN * problem.tol * losses[-1], previous / 10) and problem.tol:
             return finished(problem, recent) or SETTLED
-    return finished(problem, recent)
+    return screened(problem, recent)
 
 
 def _gain_of_last_half(recent: Sequence[Sweep]) -> float:

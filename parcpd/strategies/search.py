@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from parcpd.kernels.khatri_rao import hadamard
+from parcpd.partition import Shape
 from parcpd.solve.driver import drive
 from parcpd.solve.methods import Method
 from parcpd.solve.state import Run, State
@@ -34,7 +35,9 @@ class Progress:
     runs: dict[int, Run] = field(default_factory=dict)
     winner: int | None = None
     tally: tuple[int, int] = (1, 1)  # starts compared, and how many of them found the winner
-    resumable: bool = True  # false if a step was cut short, and would have to be made again
+    # Until the search of a core has ended, it is the work to keep, and `runs` is provisional.
+    core: Progress | None = None
+    core_sides: Shape = ()
 
 
 @dataclass
@@ -59,10 +62,11 @@ class Search:
                 progress.tally = len(runs), _agreeing(self.problem, runs, runs[winner])
             if all(run.stop for run in runs) and not self.watch.stop:
                 progress.winner, progress.runs = winner, {winner: runs[winner]}
+        self._advance([winner])
         run, method = progress.runs[winner], self.recipe.method(winner)
         if run.stop == HANDED_OVER and progress.winner is not None:
             run.stop, run.phase = None, len(method.phases)  # on to `finish`, keeping the momentum
-        self._advance([winner])
+            self._advance([winner])
         return progress.runs[winner]
 
     @property

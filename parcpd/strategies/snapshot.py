@@ -9,6 +9,7 @@ import numpy as np
 
 from parcpd.model import Array
 from parcpd.parallel.grid import Grid
+from parcpd.parallel.group import ALONE
 from parcpd.solve.state import Run, State, Stop, Sweep
 from parcpd.strategies.search import Progress
 
@@ -22,8 +23,10 @@ class Snapshot:
 
 
 def freeze(progress: Progress, layout: Grid, seconds: float, tol: float) -> Snapshot:
-    """Collective."""
-    arrays: list[Array] = []
+    """Collective. While a core is being searched, it is that search."""
+    arrays, sides = list[Array](), progress.core_sides
+    if progress.core is not None:
+        progress, layout = progress.core, Grid(ALONE, sides)
 
     def stored(value: Any) -> Any:
         if not isinstance(value, np.ndarray):
@@ -45,15 +48,15 @@ def freeze(progress: Progress, layout: Grid, seconds: float, tol: float) -> Snap
             "stop": run.stop and vars(run.stop),
         }
 
-    progress = progress if progress.resumable else Progress()
     runs = [of_run(run.portable()) for run in progress.runs.values()]
     record = {"runs": runs, "winner": progress.winner, "tally": progress.tally}
-    return Snapshot(record | {"seconds": seconds, "tol": tol}, arrays)
+    return Snapshot(record | {"core_sides": sides, "seconds": seconds, "tol": tol}, arrays)
 
 
 def thaw(snapshot: Snapshot, layout: Grid, tol: float) -> tuple[Progress, float]:
     """The progress, and the seconds that it took."""
-    record = snapshot.record
+    record, sides = snapshot.record, tuple(snapshot.record["core_sides"])
+    layout = Grid(ALONE, sides) if sides else layout
 
     def restored(values: dict[str, Any]) -> dict[str, Any]:
         arrays = {
@@ -81,7 +84,8 @@ def thaw(snapshot: Snapshot, layout: Grid, tol: float) -> tuple[Progress, float]
         return Run(**saved | parts)
 
     runs = {saved["start"]: run_of(saved) for saved in record["runs"]}
-    return Progress(runs, record["winner"], tuple(record["tally"])), record["seconds"]
+    progress = Progress(runs, record["winner"], tuple(record["tally"]))
+    return Progress(core=progress, core_sides=sides) if sides else progress, record["seconds"]
 
 
 def _all_rows(layout: Grid, stacked: Array) -> Array:

@@ -10,13 +10,12 @@ from functools import lru_cache
 import numpy as np
 
 from parcpd.kernels.gaps import fill_gaps
-from parcpd.kernels.plan import worth_compiling
 from parcpd.kernels.reconstruct import residual_squares
 from parcpd.kernels.tree import DimensionTree
 from parcpd.model import Array
 from parcpd.tensor.dense import Tensor
 from parcpd.tensor.gaps import Gaps
-from parcpd.tensor.target import Probe, Target
+from parcpd.tensor.target import ROUNDING, Probe, Target
 
 # Imputing slows a fit more, the more is missing; past these fractions, overall and in any one
 # slice, a system per row is worth its cost.
@@ -49,10 +48,17 @@ class Imputed(Target):
         self.imputed: list[Array] = []
         self.imputed_squares = 0.0
 
+    @property
+    def rounding(self) -> float:
+        return ROUNDING[self.block.dtype.name]  # the imputed values are stored in it
+
     def begin(self, weights: Array, factors: Sequence[Array], across_sweeps: bool) -> None:
         super().begin(weights, factors, across_sweeps=False)
         if list(map(id, self.imputed)) != list(map(id, (weights, *factors))):
             self._impute(weights, factors)
+
+    def working_bytes(self, rank: int) -> int:
+        return self.positions.nbytes
 
     def clear(self) -> None:
         self.block.ravel(order="K")[self.positions] = 0
@@ -84,8 +90,7 @@ class RowWise(Target):
     def __init__(self, tensor: Tensor, gaps: Gaps) -> None:
         super().__init__(tensor)
         self.observed = gaps.observed()
-        mask = self.observed if worth_compiling(self.observed.size) else self.observed * 1.0
-        self.mask_tree = DimensionTree(mask, dtype=np.float64)
+        self.mask_tree = DimensionTree(self.observed, dtype=np.float64)
         self.pairs: dict[int, tuple[Probe, Array]] = {}
         self.last: tuple[Array, Array] = np.empty(0), np.empty(0)
 
@@ -93,7 +98,12 @@ class RowWise(Target):
         super().begin(weights, factors, across_sweeps)
         self.mask_tree.across_sweeps = across_sweeps
 
+    def working_bytes(self, rank: int) -> int:
+        block = self.tensor.block
+        return block.size + 8 * rank**2 * (sum(block.shape) + 2 * max(block.shape))
+
     def normal_equations(self, mode: int, probes: Sequence[Probe]) -> tuple[Array, Array]:
+        self.last = np.empty(0), np.empty(0)  # frees the last systems before the next are made
         rank, symmetric = probes[0].A.shape[1], all(probe.L is probe.A for probe in probes)
         left, right = _column_pairs(rank, symmetric)
         for k, probe in enumerate(probes):
@@ -124,8 +134,9 @@ class RowWise(Target):
         if any(probe.L is not probe.A for probe in probes):
             return [0.0, 0.0, math.inf]
         (Z, M), A = self.last, self.layout.share_of(mode, probes[mode].A) * weights
-        terms, own = A[:, :, None] * Z * A[:, None, :], float(self.layout.group.index == 0)
-        return [own - 2 * np.vdot(A, M) + terms.sum(), own + np.abs(terms).sum(), 1]
+        own, lengths = float(self.layout.group.index == 0), np.sqrt(np.einsum("irr->ir", Z))
+        size = ((np.abs(A) * lengths).sum(axis=1) ** 2).sum()
+        return [own + np.vdot(A, (A[:, None, :] @ Z)[:, 0] - 2 * M), own + size, 1]
 
 
 @lru_cache(maxsize=4)

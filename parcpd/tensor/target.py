@@ -10,6 +10,7 @@ import numpy as np
 
 from parcpd.errors import InputError
 from parcpd.kernels.khatri_rao import hadamard
+from parcpd.kernels.plan import worth_compiling
 from parcpd.kernels.reconstruct import residual_squares
 from parcpd.kernels.tree import DimensionTree
 from parcpd.model import Array
@@ -42,11 +43,27 @@ class Target:
         self.tensor, self.layout = tensor, tensor.layout
         self.norm = tensor.survey.norm or 1.0
         self.eps = float(np.finfo(tensor.dtype).eps)
-        self.rounding = ROUNDING[tensor.dtype.name]
         self.unobserved: list[Array] = []  # for each mode, the slices that hold no data
         # Half of the scaling comes before the pass and half after, to stay within float32's range.
         gain = math.ldexp(1, -math.frexp(self.norm)[1] // 2)
         self.tree, self.rescale = DimensionTree(tensor.block, gain), 1 / (gain * self.norm)
+        if not worth_compiling(tensor.size):  # float32 arithmetic would save nothing
+            self.sharpen()
+
+    @property
+    def rounding(self) -> float:
+        return ROUNDING[self.tree.dtype.name]
+
+    def sharpen(self) -> bool:
+        """Make the passes in float64 from now on. False if they already are."""
+        if self.tree.dtype == np.float64:
+            return False
+        self.tree = DimensionTree(self.tensor.block, self.tree.gain, np.float64)
+        return True
+
+    def working_bytes(self, rank: int) -> int:
+        """The memory that it needs beyond that of a complete tensor."""
+        return 0
 
     def begin(self, weights: Array, factors: Sequence[Array], across_sweeps: bool) -> None:
         """A sweep starts from this model; `across_sweeps` if the next starts where it ends."""
