@@ -3,20 +3,36 @@ PYTHON ?= python3
 MPI ?= mpich
 VENV ?= .venv
 PROCESSES ?= 2 3 4 7
+TESTS ?=
 
 export PATH := $(abspath $(VENV))/bin:$(PATH)
-ifeq ($(MPI),openmpi)
+# Open MPI, unlike MPICH, must be told to run as root, on few cores and without probing networks.
+export OMPI_ALLOW_RUN_AS_ROOT := 1
+export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
-endif
+export OMPI_MCA_pml := ob1
+export OMPI_MCA_btl := self,sm
 
-.PHONY: example test lint
+.PHONY: example test test-serial test-parallel test-slurm lint
 
 example: $(VENV)/.installed
 	$(VENV)/bin/mpiexec -n 2 $(VENV)/bin/parcpd fit examples/water.npy --rank 40 -o water-model.npz
 
-test: $(VENV)/.installed-dev
-	$(VENV)/bin/python -m pytest -q
-	for n in $(PROCESSES); do $(VENV)/bin/mpiexec -n $$n python -m pytest -q || exit; done
+test: test-serial test-parallel
+
+test-serial: $(VENV)/.installed-dev
+	$(VENV)/bin/python -m pytest -q $(TESTS)
+
+test-parallel: $(VENV)/.installed-dev
+	for n in $(PROCESSES); do $(VENV)/bin/mpiexec -n $$n python -m pytest -q $(TESTS) || exit; done
+
+# Needs root, and Debian's slurm-wlm and munge.
+test-slurm: $(VENV)/.installed-dev
+	slurm/local.sh run $(VENV)/bin/python -m pytest -q tests/test_slurm.py
+
+# The long checks, scripts/check_*.py. See docs/cluster.md.
+check-%: $(VENV)/.installed
+	$(VENV)/bin/python scripts/check_$*.py
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

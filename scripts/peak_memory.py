@@ -27,4 +27,5 @@ if __name__ == "__main__":
     if MPI.COMM_WORLD.rank == 0:
         block, peak, bound = max(rows, key=lambda row: row[1] - row[2])
         print(f"worst process: block {block:.0f} MB, peak {peak:.0f} MB, bound {bound:.0f} MB")
+        print(f"highest peak: {max(row[1] for row in rows):.1f} MB")
     sys.exit(any(peak > bound for _, peak, bound in rows))

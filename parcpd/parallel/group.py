@@ -12,6 +12,7 @@ import numpy as np
 
 from parcpd.errors import InputError
 from parcpd.model import Array
+from parcpd.parallel import halving
 from parcpd.parallel.launcher import launched_on_node
 from parcpd.parallel.runtime import mpi, world_communicator
 from parcpd.partition import share
@@ -47,22 +48,18 @@ class Group:
         """This process's `share` of the rows of the sum. `matrix` may be overwritten."""
         if self.size == 1 or not 0 < matrix.size <= MESSAGE_ENTRIES:
             return self.sum(matrix)[self.share(len(matrix))]
-        counts = self._counts(*matrix.shape)
-        part = np.empty(counts[self.index]).reshape(-1, matrix.shape[1])
-        self.comm.Reduce_scatter(np.ascontiguousarray(matrix), part, counts)
-        return part
+        return halving.sum_and_divide(self.comm, matrix)
 
     @counts_as("communication")
     def join(self, part: Array, rows: int) -> Array:
         """The matrix of which each process holds its `share` of the rows."""
         if self.size == 1:
             return part
+        if 0 < rows * part.shape[1] <= MESSAGE_ENTRIES:
+            return halving.join(self.comm, part, rows)
         whole = np.zeros((rows, part.shape[1]))
         whole[self.share(rows)] = part
-        if not 0 < whole.size <= MESSAGE_ENTRIES:
-            return self.sum(whole)
-        self.comm.Allgatherv(mpi().IN_PLACE, [whole, self._counts(*whole.shape)])
-        return whole
+        return self.sum(whole)
 
     def share(self, rows: int) -> slice:
         return share(rows, self.size, self.index)
@@ -146,9 +143,6 @@ class Group:
         from mpi4py.util.pkl5 import Intracomm  # has no 2 GB limit
 
         return Intracomm(self.comm)
-
-    def _counts(self, rows: int, columns: int) -> Array:
-        return np.diff(-(-rows * np.arange(self.size + 1) // self.size)) * columns
 
     def _free(self) -> None:
         for group in (*self._parts.values(), self):

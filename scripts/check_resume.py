@@ -1,0 +1,124 @@
+"""Fits that are killed or signalled must resume, on another process count, to the same model.
+
+Names of cases may be given as arguments.
+"""
+
+import collections
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from checking import PARCPD, checks, command, distance, output, run
+
+SMALL = "--shape 30,28,26 -r 6 --noise 0.05 --collinearity 0.9"
+LARGE = "--shape 220,210,200 -r 10 --noise 0.05 --collinearity 0.9"
+CASES = {  # the tensor, the fit, and the phase that it must begin with
+    "als-small": (SMALL, "-r 6 --method als --starts 4 --tol 0 --max-sweeps 500", "als"),
+    "als-large": (LARGE, "-r 10 --method als --tol 0 --max-sweeps 60", "als"),
+    "auto-small": (SMALL, "-r 7 --starts 8", None),
+    "auto-large": (LARGE, "-r 10 --tol 0 --max-sweeps 40", "core"),
+}
+MOMENTS, COUNTS, ALLOWED = 20, (1, 2, 3), 1e-6
+CAUGHT = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
+
+# Some stages are too short to hit by chance, so there process 0 signals itself.
+STAGES = {
+    "loading": "parcpd.io.tensors.load",
+    "checkpoint": "numpy.savez",
+    "final save": "parcpd.files.publish",
+}
+SIGNAL_AT = """
+import os, parcpd.cli, parcpd.parallel.launcher, {module} as module
+def signalling(*arguments, real=module.{name}, **options):
+    wanted = "{name}" != "publish" or str(arguments[1]) == "m.npz"
+    if wanted and parcpd.parallel.launcher.launched_index() == 0:
+        os.kill(os.getpid(), {number})
+    return real(*arguments, **options)
+module.{name} = signalling
+raise SystemExit(parcpd.cli.main())
+"""
+
+
+def kill_tree(pid):
+    """Each process is stopped before its children are listed, so that it can start no more."""
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGSTOP)
+        for row in output(["ps", "-eo", "ppid=,pid="]).splitlines():
+            parent, child = map(int, row.split())
+            if parent == pid:
+                kill_tree(child)
+        os.kill(pid, signal.SIGKILL)
+
+
+def interrupted(line, processes, number, when):
+    """The exit code of a fit that gets a signal after `when` seconds, or at that stage."""
+    program = PARCPD
+    if when in STAGES:
+        module, _, name = STAGES[when].rpartition(".")
+        program = "-c", SIGNAL_AT.format(module=module, name=name, number=int(number))
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    job = subprocess.Popen(command(line, processes, program), **pipes)
+    try:
+        if when not in STAGES:
+            time.sleep(when)
+            if job.poll() is None:
+                kill_tree(job.pid) if number == signal.SIGKILL else job.send_signal(number)
+        job.communicate(timeout=120)  # waits for every process that holds the pipe
+    finally:
+        if job.poll() is None:
+            kill_tree(job.pid)
+    return job.returncode
+
+
+def trial(line, number, when, rng):
+    """What the interrupted fit left behind, and how far from the reference it resumes to."""
+    first, second = rng.sample(COUNTS, 2)
+    status = interrupted(line, first, number, when)
+    files = [path for path in (Path("c"), Path("m.npz")) if path.exists()]
+    for path in files:
+        with np.load(path) as archive:
+            dict(archive)  # verifies every checksum
+    if status == 75:
+        assert len(files) == 2, f"exit {status}, but only {files}"
+    if when in STAGES and number != signal.SIGKILL:
+        assert status == (0 if when == "final save" else 75), f"exit {status} at {when}"
+    run(line, second)
+    gap, temporaries = distance("m.npz", "reference.npz"), list(Path().glob(".*.part"))
+    for path in Path("c"), Path("m.npz"), *temporaries:
+        path.unlink()
+    state = ("nothing saved", "checkpoint", "both files")[len(files)]
+    return f"exit {status}, {state}" + ", temporary file left" * bool(temporaries), gap
+
+
+if __name__ == "__main__":
+    rng = random.Random(0)
+    with checks() as check:
+        for case in sys.argv[1:] or CASES:
+            tensor, fit, phase = CASES[case]
+            run(f"generate x.npy {tensor}")
+            line = f"fit x.npy {fit} --checkpoint c --checkpoint-every 0.05 -o m.npz"
+            began = time.monotonic()
+            run(line, 2)
+            seconds = time.monotonic() - began
+            Path("c").unlink()
+            Path("m.npz").unlink()
+            run(f"fit x.npy {fit} -o reference.npz")
+            with np.load("reference.npz") as reference:
+                assert phase is None or f'"phase": "{phase}"' in str(reference["metadata"])
+            moments = [seconds * (i + rng.random()) / MOMENTS for i in range(MOMENTS)]
+            plans = {
+                "kill -9": [(signal.SIGKILL, moment) for moment in moments],
+                "signals": [(rng.choice(CAUGHT), moment) for moment in moments],
+                "stages": [(n, s) for s in STAGES for n in (rng.choice(CAUGHT), signal.SIGKILL)],
+            }
+            for name, plan in plans.items():
+                endings, gaps = zip(*(trial(line, *step, rng) for step in plan), strict=True)
+                tally = "".join(f"\n{n:10} {e}" for e, n in collections.Counter(endings).items())
+                worst = np.max(gaps)
+                check(worst <= ALLOWED, f"{case}, {name}: distance at most {worst:.1e}{tally}")
