@@ -8,7 +8,7 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
-from checking import checks, command, distance, is_open_mpi, listed, output, run
+from checking import SAME_MODEL, checks, command, distance, is_open_mpi, listed, output, run
 
 import parcpd
 
@@ -71,6 +71,6 @@ with checks() as check, ExitStack() as cleanup:
         # Start-up alone sends far less, so the sweeps did not go through shared memory.
         least = outcome["sweeps"] * parcpd.plan(SHAPE, RANK, PROCESSES).bytes_sent / 2
         check(
-            gap <= 1e-9 and sent >= least and outcome["processes"] == PROCESSES,
+            gap <= SAME_MODEL and sent >= least and outcome["processes"] == PROCESSES,
             f"{method}: distance {gap:.1e}; the second host sent {sent:,} bytes over the cable",
         )

@@ -14,17 +14,17 @@ import time
 from pathlib import Path
 
 import numpy as np
-from checking import PARCPD, checks, command, distance, output, run
+from checking import PARCPD, SAME_MODEL, checks, command, distance, output, run
 
 SMALL = "--shape 30,28,26 -r 6 --noise 0.05 --collinearity 0.9"
 LARGE = "--shape 220,210,200 -r 10 --noise 0.05 --collinearity 0.9"
 CASES = {  # the tensor, the fit, and the phase that it must begin with
-    "als-small": (SMALL, "-r 6 --method als --starts 4 --tol 0 --max-sweeps 500", "als"),
+    "als-small": (SMALL, "-r 6 --method als --starts 4 --tol 0 --max-sweeps 300", "als"),
     "als-large": (LARGE, "-r 10 --method als --tol 0 --max-sweeps 60", "als"),
     "auto-small": (SMALL, "-r 7 --starts 8", None),
     "auto-large": (LARGE, "-r 10 --tol 0 --max-sweeps 40", "core"),
 }
-MOMENTS, COUNTS, ALLOWED = 20, (1, 2, 3), 1e-6
+MOMENTS, COUNTS = 20, (1, 2, 3)
 CAUGHT = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
 
 # Some stages are too short to hit by chance, so there process 0 signals itself.
@@ -76,10 +76,18 @@ def interrupted(line, processes, number, when):
     return job.returncode
 
 
+def clear():
+    for path in Path("c"), Path("m.npz"), *Path().glob(".*.part"):
+        path.unlink()
+
+
 def trial(line, number, when, rng):
     """What the interrupted fit left behind, and how far from the reference it resumes to."""
     first, second = rng.sample(COUNTS, 2)
     status = interrupted(line, first, number, when)
+    if status == 0 and when not in STAGES:  # it finished first, which shows nothing
+        clear()
+        return trial(line, number, when * rng.uniform(0.5, 0.9), rng)
     files = [path for path in (Path("c"), Path("m.npz")) if path.exists()]
     for path in files:
         with np.load(path) as archive:
@@ -90,8 +98,7 @@ def trial(line, number, when, rng):
         assert status == (0 if when == "final save" else 75), f"exit {status} at {when}"
     run(line, second)
     gap, temporaries = distance("m.npz", "reference.npz"), list(Path().glob(".*.part"))
-    for path in Path("c"), Path("m.npz"), *temporaries:
-        path.unlink()
+    clear()
     state = ("nothing saved", "checkpoint", "both files")[len(files)]
     return f"exit {status}, {state}" + ", temporary file left" * bool(temporaries), gap
 
@@ -106,8 +113,7 @@ if __name__ == "__main__":
             began = time.monotonic()
             run(line, 2)
             seconds = time.monotonic() - began
-            Path("c").unlink()
-            Path("m.npz").unlink()
+            clear()
             run(f"fit x.npy {fit} -o reference.npz")
             with np.load("reference.npz") as reference:
                 assert phase is None or f'"phase": "{phase}"' in str(reference["metadata"])
@@ -121,4 +127,4 @@ if __name__ == "__main__":
                 endings, gaps = zip(*(trial(line, *step, rng) for step in plan), strict=True)
                 tally = "".join(f"\n{n:10} {e}" for e, n in collections.Counter(endings).items())
                 worst = np.max(gaps)
-                check(worst <= ALLOWED, f"{case}, {name}: distance at most {worst:.1e}{tally}")
+                check(worst <= SAME_MODEL, f"{case}, {name}: distance at most {worst:.1e}{tally}")

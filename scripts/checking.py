@@ -16,6 +16,7 @@ import parcpd
 ROOT = Path(__file__).resolve().parent.parent
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 PARCPD = ("-m", "parcpd")
+SAME_MODEL = 1e-6  # the greatest distance allowed
 
 
 def command(line, processes=1, program=PARCPD, launcher=()):

@@ -18,5 +18,9 @@ def launched_on_node() -> int:
     return _first_set("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", default=-(-tasks // nodes))
 
 
+def launcher_offers_only_pmix() -> bool:
+    return "PMIX_NAMESPACE" in os.environ and "PMI_RANK" not in os.environ
+
+
 def _first_set(*names: str, default: int) -> int:
     return next((int(os.environ[name]) for name in names if os.environ.get(name)), default)
