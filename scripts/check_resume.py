@@ -1,10 +1,11 @@
 """Fits that are killed or signalled must resume, on another process count, to the same model.
 
-Names of cases may be given as arguments.
+Arguments, such as `als-small` or `mid-fit`, pick the checks whose names hold them all.
 """
 
 import collections
 import contextlib
+import itertools
 import os
 import random
 import signal
@@ -56,8 +57,11 @@ def kill_tree(pid):
         os.kill(pid, signal.SIGKILL)
 
 
-def interrupted(line, processes, number, when):
-    """The exit code of a fit that gets a signal after `when` seconds, or at that stage."""
+def interrupted(line, processes, number, when, mid_fit):
+    """The exit code of a fit that gets a signal after `when` seconds, or at that stage.
+
+    With `mid_fit`, the seconds count from its first checkpoint.
+    """
     program = PARCPD
     if when in STAGES:
         module, _, name = STAGES[when].rpartition(".")
@@ -66,6 +70,8 @@ def interrupted(line, processes, number, when):
     job = subprocess.Popen(command(line, processes, program), **pipes)
     try:
         if when not in STAGES:
+            while mid_fit and not Path("c").exists() and job.poll() is None:
+                time.sleep(0.005)
             time.sleep(when)
             if job.poll() is None:
                 kill_tree(job.pid) if number == signal.SIGKILL else job.send_signal(number)
@@ -81,13 +87,13 @@ def clear():
         path.unlink()
 
 
-def trial(line, number, when, rng):
+def trial(line, number, when, mid_fit, rng):
     """What the interrupted fit left behind, and how far from the reference it resumes to."""
     first, second = rng.sample(COUNTS, 2)
-    status = interrupted(line, first, number, when)
+    status = interrupted(line, first, number, when, mid_fit)
     if status == 0 and when not in STAGES:  # it finished first, which shows nothing
         clear()
-        return trial(line, number, when * rng.uniform(0.5, 0.9), rng)
+        return trial(line, number, when * rng.uniform(0.3, 0.7), mid_fit, rng)
     files = [path for path in (Path("c"), Path("m.npz")) if path.exists()]
     for path in files:
         with np.load(path) as archive:
@@ -103,28 +109,35 @@ def trial(line, number, when, rng):
     return f"exit {status}, {state}" + ", temporary file left" * bool(temporaries), gap
 
 
+def prepare(tensor, fit, phase):
+    """Make the tensor and the reference model. Returns the seconds of a launch, and of its fit."""
+    run(f"generate x.npy {tensor}")
+    began = time.monotonic()
+    outcome = run(f"fit x.npy {fit} -o reference.npz")
+    seconds = time.monotonic() - began
+    with np.load("reference.npz") as reference:
+        assert phase is None or f'"phase": "{phase}"' in str(reference["metadata"])
+    return seconds, outcome["seconds"]
+
+
+def steps(kind, launch_seconds, fit_seconds, rng):
+    if kind == "stages":
+        return [(n, stage, False) for stage in STAGES for n in (rng.choice(CAUGHT), signal.SIGKILL)]
+    mid_fit, numbers = "mid-fit" in kind, CAUGHT if kind == "signals" else [signal.SIGKILL]
+    spacing = (fit_seconds if mid_fit else launch_seconds) / MOMENTS
+    return [(rng.choice(numbers), (i + rng.random()) * spacing, mid_fit) for i in range(MOMENTS)]
+
+
 if __name__ == "__main__":
     rng = random.Random(0)
     with checks() as check:
-        for case in sys.argv[1:] or CASES:
+        for case, kind in itertools.product(CASES, ("kills", "mid-fit kills", "signals", "stages")):
+            if not all(word in f"{case} {kind}" for word in sys.argv[1:]):
+                continue
             tensor, fit, phase = CASES[case]
-            run(f"generate x.npy {tensor}")
+            plan = steps(kind, *prepare(tensor, fit, phase), rng)
             line = f"fit x.npy {fit} --checkpoint c --checkpoint-every 0.05 -o m.npz"
-            began = time.monotonic()
-            run(line, 2)
-            seconds = time.monotonic() - began
-            clear()
-            run(f"fit x.npy {fit} -o reference.npz")
-            with np.load("reference.npz") as reference:
-                assert phase is None or f'"phase": "{phase}"' in str(reference["metadata"])
-            moments = [seconds * (i + rng.random()) / MOMENTS for i in range(MOMENTS)]
-            plans = {
-                "kill -9": [(signal.SIGKILL, moment) for moment in moments],
-                "signals": [(rng.choice(CAUGHT), moment) for moment in moments],
-                "stages": [(n, s) for s in STAGES for n in (rng.choice(CAUGHT), signal.SIGKILL)],
-            }
-            for name, plan in plans.items():
-                endings, gaps = zip(*(trial(line, *step, rng) for step in plan), strict=True)
-                tally = "".join(f"\n{n:10} {e}" for e, n in collections.Counter(endings).items())
-                worst = np.max(gaps)
-                check(worst <= SAME_MODEL, f"{case}, {name}: distance at most {worst:.1e}{tally}")
+            endings, gaps = zip(*(trial(line, *step, rng) for step in plan), strict=True)
+            tally = "".join(f"\n{n:10} {e}" for e, n in collections.Counter(endings).items())
+            worst = np.max(gaps)
+            check(worst <= SAME_MODEL, f"{case}, {kind}: distance at most {worst:.1e}{tally}")
