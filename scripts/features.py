@@ -85,7 +85,7 @@ def calls(array, rank):
         return [parcpd.mttkrp(tensor, factors, k) for k in modes]
 
     def their_mttkrps():
-        return [tensorly.unfolding_dot_khatri_rao(array, pair, k) for k in modes]
+        return [tensorly.tenalg.unfolding_dot_khatri_rao(array, pair, k) for k in modes]
 
     def their_slice_errors():
         fitted = tensorly.cp_to_tensor(pair)

@@ -20,7 +20,7 @@ def test_the_plan_has_the_grid_of_a_real_run():
 def test_words_follow_the_formula():
     plan = parcpd.plan((4000, 4000, 4000), 10, 64)
     assert plan.grid == (4, 4, 4)
-    assert plan.words == pytest.approx(2 * 10 * 3 * 1000 * (1 - 4 / 64), 0.01)
+    assert plan.words == pytest.approx(3 * 2 * (1000 * 10 * 15 / 16 + 10**2 * 3 / 4), 0.01)
     assert 8e9 < plan.memory_bytes < 1.15 * 8e9 + 250e6
     assert parcpd.plan((4000, 4000, 4000), 10, 1).words == 0
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from parcpd.cli import common, fitting, profile
-from parcpd.files import claim_name, unused_name
+from parcpd.files import claim_name, remove_leftovers, unused_name
 from parcpd.stopwatch import timing
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ def run(arguments: argparse.Namespace) -> int:
     planned = arguments.output or unused_name(stem, ".npz")
     fitting.check_outputs(arguments, planned)
     world.from_root(lambda: check_model_output(planned))
+    if arguments.checkpoint and arguments.output:  # an earlier run of this job may have been killed
+        world.from_root(lambda: remove_leftovers(planned))
 
     def save() -> str:
         output = arguments.output or claim_name(stem, ".npz")
