@@ -26,9 +26,12 @@ class Scratch:
 
     def __init__(self, dtype: DTypeLike) -> None:
         self.memory = np.empty(0, dtype)
+        self._views: dict[tuple[int, int], Array] = {}
 
     def rows(self, count: int, length: int) -> Array:
         """A matrix whose rows are staggered, so that they do not compete for one cache set."""
+        if (view := self._views.get((count, length))) is not None:
+            return view
         size = length * self.memory.itemsize
         if size < 8 * CACHE_WAY_BYTES:
             stride = (-(-size // LINE_BYTES) | 1) * LINE_BYTES
@@ -36,6 +39,7 @@ class Scratch:
             stride = size + (STAGGER_BYTES - size) % CACHE_WAY_BYTES
         stride //= self.memory.itemsize
         if self.memory.size < count * stride:
-            self.memory = np.empty(0, self.memory.dtype)  # frees the old before taking the new
+            self.memory, self._views = np.empty(0, self.memory.dtype), {}  # frees the old first
             self.memory = aligned_empty((count * stride,), self.memory.dtype)
-        return self.memory[: count * stride].reshape(count, stride)[:, :length]
+        view = self.memory[: count * stride].reshape(count, stride)[:, :length]
+        return self._views.setdefault((count, length), view)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -15,8 +16,7 @@ from parcpd.kernels.workers import in_parts
 from parcpd.model import Array
 from parcpd.partition import share
 
-BAND = 16  # rows streamed at once
-ALIASED_BAND = 12  # rows whole pages apart share one set of the level-1 cache, which has 12 ways
+PAGE_BYTES = 4096
 CHUNK_BYTES = 4096
 PANEL_RANKS = 128  # so that a panel's weights or sums stay in the level-2 cache
 
@@ -34,7 +34,6 @@ class Panel:
 def contract_middle(x: Array, weights: Array, out: Array, compiled: bool) -> None:
     """out[r, p, q] = sum over j of x[p, j, q] * weights[j, r]."""
     pages, length, columns = x.shape
-    band = BAND if columns * x.itemsize % 4096 else ALIASED_BAND
     panels = list(_panels(x, out, along_rank=False)) if compiled else []
     weights = weights.astype(out.dtype, copy=False)
 
@@ -44,12 +43,28 @@ def contract_middle(x: Array, weights: Array, out: Array, compiled: bool) -> Non
         for panel in panels:
             w, sums = np.ascontiguousarray(weights[:, panel.ranks]), out[panel.ranks]
             sizes = (*x.shape, length * columns, columns, _strides(out)[0], len(sums), panel.wide)
-            panel.kernel(*_addresses(x, w, sums), *sizes, band, CHUNK_BYTES // out.itemsize)
+            band, chunk = middle_blocking(columns * x.itemsize, len(sums))
+            panel.kernel(*_addresses(x, w, sums), *sizes, band, chunk // out.itemsize)
 
     if pages * 32 > columns:
         in_parts(lambda part: run(x[part], out[:, part]), pages, x.size)
     else:
         in_parts(lambda part: run(x[..., part], out[..., part]), columns, x.size, unit=64)
+
+
+def middle_blocking(row_bytes: int, rank: int) -> tuple[int, int]:
+    """How many rows to stream at once, and how many bytes of each.
+
+    Few long streams read fastest, and more of them reload the sums less often. Rows that alias
+    must not overfill their 12-way sets of the level-1 cache.
+    """
+    band, chunk = (16, 4 * CHUNK_BYTES) if rank <= 16 else (32, CHUNK_BYTES)
+    return min(band, max(12, int(8 / aliasing(row_bytes)))), chunk
+
+
+def aliasing(row_bytes: int) -> float:
+    """The fraction of rows that begin at the same place in a page."""
+    return math.gcd(row_bytes, PAGE_BYTES) / PAGE_BYTES
 
 
 def contract_outer(x: Array, weights: Array, out: Array, compiled: bool, scratch: Scratch) -> None:

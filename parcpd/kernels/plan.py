@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from parcpd.kernels.contract import BAND, CHUNK_BYTES
+from parcpd.kernels.contract import CHUNK_BYTES, aliasing, middle_blocking
 from parcpd.kernels.cpu import DEPTH, LINE_BYTES
 
 SECONDS_PER_BYTE = 1 / 30e9
@@ -29,6 +29,7 @@ class Pass:
     """A contraction of the block, viewed as `view`, that leaves the modes `kept`."""
 
     kept: tuple[int, ...]  # in the order of their updates
+    contracted: tuple[int, ...]  # from the slowest in memory to the fastest
     view: tuple[int, int, int]
     keeps_middle: bool
     compiled: bool
@@ -114,7 +115,10 @@ def _best_pass(
     on_kernel = _kernel_seconds(view, keeps_middle, itemsize, rank)
     compiled = worth_compiling(entries) and on_kernel < on_blas
     seconds = around + (on_kernel if compiled else on_blas)
-    return Pass(kept, view, keeps_middle, compiled, seconds, partial * itemsize + weights * 16)
+    contracted = tuple(sorted(set(range(order)) - set(kept), reverse=fortran))
+    return Pass(
+        kept, contracted, view, keeps_middle, compiled, seconds, partial * itemsize + weights * 16
+    )
 
 
 def _blas_seconds(
@@ -125,7 +129,7 @@ def _blas_seconds(
     size = math.prod(view) * itemsize
     narrow = 1 + 4 / view[2]
     packing = (2.2 if rank > 1 else 1) * size * SECONDS_PER_BYTE
-    products = size / LINE_BYTES * rank * SECONDS_PER_VECTOR_PRODUCT
+    products = 1.1 * size / LINE_BYTES * rank * SECONDS_PER_VECTOR_PRODUCT
     return narrow * (packing + products) + view[0] * SECONDS_PER_CALL / 20
 
 
@@ -138,13 +142,13 @@ def _kernel_seconds(
         stores = -(-pages * row_bytes // CHUNK_BYTES)
         vectors = max(1.15, -(-rank // lanes))  # one vector per entry is bound by its loads
         products = -(-length // 8) * 8 * vectors * (pages * (columns + 1) + 6 * stores)
-        slowdown = 1.2 + (0 if pages == 1 else 400 / row_bytes)
+        slowdown = 1.05 + (0 if pages == 1 else 400 / row_bytes)
     else:
         strips, tail = divmod(columns, DEPTH * lanes)
         vectors = strips * DEPTH + 1.6 * -(-tail // lanes)
-        products = pages * (length + 1.5 * -(-length // BAND)) * vectors * rank
-        aliased = math.gcd(row_bytes, 4096) / 4096
-        products *= 1 + 0.25 * aliased
-        slowdown = 1 if row_bytes <= CHUNK_BYTES else 1.15 + 0.3 * aliased
+        bands = -(-length // middle_blocking(row_bytes, rank)[0])
+        aliased = aliasing(row_bytes) if aliasing(row_bytes) > 0.2 else 0
+        products = pages * (length + 2 * bands) * vectors * rank * (1 + 0.15 * aliased)
+        slowdown = 1 + (0.8 if row_bytes > CHUNK_BYTES else 0.2) * aliased
     reading = math.prod(view) * itemsize * SECONDS_PER_BYTE * slowdown
     return (reading**6 + (products * SECONDS_PER_VECTOR_PRODUCT) ** 6) ** (1 / 6)

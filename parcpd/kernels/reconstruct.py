@@ -18,7 +18,20 @@ from parcpd.stopwatch import counts_as
 
 T = TypeVar("T")
 
+SMALL_ENTRIES = 1 << 21
 TILE_ENTRIES, TILE_COLUMNS = 1 << 15, 512  # a tile stays in the level-2 cache
+LOW_RANK = 32  # above it, packing the halves for BLAS costs more than leaving that cache
+
+
+def halves(weights: Array, factors: Sequence[Array]) -> tuple[Array, Array]:
+    """The model is left @ right, as a matrix in C order at the optimal split."""
+    sizes = [len(factor) for factor in factors]
+    split = optimal_split([*sizes[:-1], sizes[-1] * 2])  # the right half is read the more often
+    return khatri_rao([factors[0] * weights, *factors[1:split]]), khatri_rao(factors[split:]).T
+
+
+def small_reconstruction(weights: Array, factors: Sequence[Array]) -> Array:
+    return np.dot(*halves(weights, factors)).reshape([len(factor) for factor in factors])
 
 
 class Matricised:
@@ -26,13 +39,9 @@ class Matricised:
 
     def __init__(self, block: Array, weights: Array, factors: Sequence[Array]) -> None:
         self.fortran = not block.flags.c_contiguous
-        stored = factors[::-1] if self.fortran else factors
-        split = optimal_split([len(factor) for factor in stored])
-        self.left = np.ascontiguousarray(khatri_rao([stored[0] * weights, *stored[1:split]]))
-        right = khatri_rao(stored[split:]).T
-        self.right = Scratch(np.float64).rows(*right.shape)
-        self.right[...] = right
-        self.shape = len(self.left), right.shape[1]
+        self.left, self.right = halves(weights, factors[::-1] if self.fortran else factors)
+        self.left = np.ascontiguousarray(self.left)
+        self.shape = len(self.left), self.right.shape[1]
 
     def view(self, block: Array) -> Array:
         return (block.T if self.fortran else block).reshape(self.shape)
@@ -42,8 +51,9 @@ class Matricised:
 
     def each_tile(self, work: Callable[[Box], T]) -> list[T]:
         rows, columns = self.shape
-        width = min(columns, max(TILE_COLUMNS, TILE_ENTRIES // rows))
-        boxes = list(tiles((slice(0, rows), slice(0, columns)), (TILE_ENTRIES // width, width)))
+        entries = TILE_ENTRIES * (1 if len(self.right) <= LOW_RANK else 8)
+        width = min(columns, max(TILE_COLUMNS, entries // rows))
+        boxes = list(tiles((slice(0, rows), slice(0, columns)), (entries // width, width)))
         parts = in_parts(lambda part: list(map(work, boxes[part])), len(boxes), rows * columns)
         return [value for part in parts for value in part]
 
@@ -87,7 +97,11 @@ def residual_squares(
 def _compiled_squares(matrix: Array, model: Matricised) -> float:
     from parcpd.kernels.tiles import residual_kernel  # imports LLVM
 
-    kernel, right = residual_kernel(cpu.host(), matrix.dtype.name), model.right
+    kernel, right = (
+        residual_kernel(cpu.host(), matrix.dtype.name),
+        Scratch(np.float64).rows(*model.right.shape),
+    )
+    right[...] = model.right
     chunk = TILE_COLUMNS if len(right) <= 128 else TILE_COLUMNS // 4
 
     def run(rows: slice) -> float:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
+from operator import is_
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,13 +16,12 @@ from parcpd.kernels.buffers import Scratch
 from parcpd.kernels.contract import contract_middle, contract_outer
 from parcpd.kernels.khatri_rao import khatri_rao, optimal_split
 from parcpd.kernels.plan import Pass, plan_passes, worth_compiling
-from parcpd.kernels.workers import in_parts
+from parcpd.kernels.workers import ENTRIES_PER_THREAD, in_parts
 from parcpd.model import Array
 from parcpd.stopwatch import counts_as
 
 
-@dataclass(frozen=True)
-class Partial:
+class Partial(NamedTuple):
     """The block contracted, column by column, with the matrices `consumed`.
 
     `values[r]` holds the modes `kept`, flattened in the block's own element order.
@@ -31,7 +32,9 @@ class Partial:
     consumed: dict[int, Array]
 
     def serves(self, mode: int, matrices: Sequence[Array]) -> bool:
-        return mode in self.kept and all(matrices[k] is m for k, m in self.consumed.items())
+        if mode not in self.kept:
+            return False
+        return all(map(is_, self.consumed.values(), map(matrices.__getitem__, self.consumed)))
 
 
 class DimensionTree:
@@ -49,24 +52,25 @@ class DimensionTree:
         self.path: list[Partial] = []  # from the last pass down to the last leaf
         self._sums, self._weights = Scratch(self.dtype), Scratch(self.dtype)
 
-    @counts_as("contraction")
     def mttkrp(self, mode: int, matrices: Sequence[Array]) -> Array:
         """A new float64 matrix, with a row for each index of `mode`."""
-        rank = matrices[mode - 1].shape[1]
+        return self.leaf(mode, matrices).T.astype(np.float64, order="C")
+
+    @counts_as("contraction")
+    def leaf(self, mode: int, matrices: Sequence[Array]) -> Array:
+        """The MTTKRP transposed, in the tree's own memory."""
+        rank, path = matrices[mode - 1].shape[1], self.path
         if self.block.size == 0:
-            return np.zeros((self.block.shape[mode], rank))
-        while self.path and not self.path[-1].serves(mode, matrices):
-            self.path.pop()
-        if not self.path:
+            return np.zeros((rank, self.block.shape[mode]))
+        while path and not path[-1].serves(mode, matrices):
+            path.pop()
+        if not path:
             layout = self.block.shape, self.fortran, self.dtype.itemsize
-            plan = plan_passes(*layout, rank, self.across_sweeps)
-            self.path.append(self._make_pass(plan[mode], matrices, rank))
-        while len(kept := self.path[-1].kept) > 1:
-            ahead = kept[kept.index(mode) :]
-            if ahead == kept:
-                ahead = kept[: optimal_split([self.block.shape[k] for k in kept])]
-            self.path.append(self._narrow(self.path[-1], ahead, matrices))
-        return self.path[-1].values.T.astype(np.float64, order="C")
+            step = plan_passes(*layout, rank, self.across_sweeps)[mode]
+            path.append(self._make_pass(step, matrices, rank))
+        while len(path[-1].kept) > 1:
+            path.append(self._narrow(path[-1], mode, matrices))
+        return path[-1].values
 
     @counts_as("contraction")
     def cross_products(self, factors: Sequence[Array]) -> Array:
@@ -89,9 +93,9 @@ class DimensionTree:
         return sorted(modes, reverse=self.fortran)
 
     def _make_pass(self, step: Pass, matrices: Sequence[Array], rank: int) -> Partial:
-        modes = self.stored([k for k in range(self.block.ndim) if k not in step.kept])
-        first, *rest = (matrices[k] for k in modes)
-        product = khatri_rao([first * self.gain, *rest])
+        consumed = {k: matrices[k] for k in step.contracted}
+        first, *rest = consumed.values()
+        product = khatri_rao([first if self.gain == 1 else first * self.gain, *rest])
         x = (self.block.T if self.fortran else self.block).reshape(step.view)
         sums = self._sums.rows(rank, x.size // len(product))
         # BLAS converts the whole block, which only a small one can afford.
@@ -100,30 +104,46 @@ class DimensionTree:
             contract_outer(x, product, sums, compiled, self._weights)
         else:
             contract_middle(x, product, sums.reshape(rank, len(x), -1), compiled)
-        return Partial(sums, step.kept, {k: matrices[k] for k in modes})
+        return Partial(sums, step.kept, consumed)
 
-    def _narrow(
-        self, partial: Partial, kept: tuple[int, ...], matrices: Sequence[Array]
-    ) -> Partial:
-        """Contract the other modes of `partial`, one run of neighbours at a time."""
-        values, consumed, before = partial.values, dict(partial.consumed), 1
-        for is_kept, run in groupby(self.stored(partial.kept), kept.__contains__):
-            modes = list(run)
-            if is_kept:
-                before *= math.prod(self.block.shape[k] for k in modes)
-            else:
-                consumed |= {k: matrices[k] for k in modes}
-                values = _contract_each(values, before, khatri_rao([matrices[k] for k in modes]))
+    def _narrow(self, partial: Partial, mode: int, matrices: Sequence[Array]) -> Partial:
+        kept, runs = _narrowing(self.block.shape, self.fortran, partial.kept, mode)
+        values, consumed = partial.values, partial.consumed.copy()
+        for before, modes in runs:
+            run = [consumed.setdefault(k, matrices[k]) for k in modes]
+            values = _contract_each(values, before, khatri_rao(run))
         return Partial(values, kept, consumed)
+
+
+@lru_cache(maxsize=1024)
+def _narrowing(
+    shape: tuple[int, ...], fortran: bool, modes: tuple[int, ...], mode: int
+) -> tuple[tuple[int, ...], list[tuple[int, list[int]]]]:
+    """The step from `modes` toward `mode`: drop those already updated, or else the later half.
+
+    Gives the modes kept, and each run of neighbours to contract with the entries stored before it.
+    """
+    kept = modes[modes.index(mode) :]
+    if kept == modes:
+        kept = modes[: optimal_split([shape[k] for k in modes])]
+    before, runs = 1, []
+    for is_kept, run in groupby(sorted(modes, reverse=fortran), kept.__contains__):
+        if is_kept:
+            before *= math.prod(shape[k] for k in run)
+        else:
+            runs.append((before, list(run)))
+    return kept, runs
 
 
 def _contract_each(values: Array, before: int, weights: Array) -> Array:
     """out[r, (p, q)] = sum over j of values[r, (p, j, q)] * weights[j, r]."""
     length, rank = weights.shape
-    vectors = weights.T.astype(values.dtype, order="C")
+    vectors = np.ascontiguousarray(weights.T, values.dtype)
     if values.shape[1] == before * length:
         left, right = values.reshape(rank, before, length), vectors[:, :, None]
     else:
         left, right = vectors[:, None, None, :], values.reshape(rank, before, length, -1)
+    if values.size < ENTRIES_PER_THREAD:
+        return (left @ right).reshape(rank, -1)
     parts = in_parts(lambda r: left[r] @ right[r], rank, values.size)
     return (parts[0] if len(parts) == 1 else np.concatenate(parts)).reshape(rank, -1)

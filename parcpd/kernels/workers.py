@@ -30,7 +30,7 @@ def in_parts(work: Callable[[slice], T], length: int, entries: int, unit: int = 
 
     `entries` is the size of the whole job.
     """
-    pool, units = _pool.get(), -(-length // unit)
+    pool, units = _pool.get() if entries >= 2 * ENTRIES_PER_THREAD else None, -(-length // unit)
     if pool is None or (count := min(pool[0], units, entries // ENTRIES_PER_THREAD)) < 2:
         return [work(slice(0, length))]
     edges = [min(length, units * part // count * unit) for part in range(count + 1)]

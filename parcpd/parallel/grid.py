@@ -55,14 +55,17 @@ class Grid:
 
     def share_of(self, mode: int, rows: Array) -> Array:
         """The rows that this process solves for, of those that its slab holds."""
-        return rows[self.slabs[mode].share(len(rows))]
+        slab = self.slabs[mode]
+        return rows[slab.share(len(rows))] if slab.size > 1 else rows
 
     def joined(self, mode: int, part: Array) -> Array:
-        return self.slabs[mode].join(part, self.block_shape[mode])
+        slab = self.slabs[mode]
+        return slab.join(part, self.block_shape[mode]) if slab.size > 1 else part
 
     def inner(self, mode: int, a: Array, b: Array) -> Array:
         """a.T @ b over all rows of `mode`."""
-        return self.fibers[mode].sum(a.T @ b)
+        fiber, product = self.fibers[mode], a.T.dot(b)
+        return fiber.sum(product) if fiber.size > 1 else product
 
     def unstacked(self, stacked: Array) -> list[Array]:
         """Each mode's rows, from a matrix that holds those of all modes in turn."""

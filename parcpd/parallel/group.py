@@ -46,7 +46,9 @@ class Group:
     @counts_as("communication")
     def sum_and_divide(self, matrix: Array) -> Array:
         """This process's `share` of the rows of the sum. `matrix` may be overwritten."""
-        if self.size == 1 or not 0 < matrix.size <= MESSAGE_ENTRIES:
+        if self.size == 1:
+            return matrix
+        if not 0 < matrix.size <= MESSAGE_ENTRIES:
             return self.sum(matrix)[self.share(len(matrix))]
         return halving.sum_and_divide(self.comm, matrix)
 
@@ -60,6 +62,9 @@ class Group:
         whole = np.zeros((rows, part.shape[1]))
         whole[self.share(rows)] = part
         return self.sum(whole)
+
+    def sum_each(self, numbers: list[Any]) -> list[Any]:
+        return self.sum(np.array(numbers, np.float64)).tolist() if self.size > 1 else numbers
 
     def share(self, rows: int) -> slice:
         return share(rows, self.size, self.index)

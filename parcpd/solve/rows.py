@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,22 +53,20 @@ def solve_rows(Z: Array, M: Array) -> Array:
 
 
 def solve_nonnegative(Z: Array, M: Array, present: Array) -> Array:
-    """Coordinate descent from each row's better start: as it is, or its clipped free solution."""
-    free, present = np.maximum(solve_rows(Z, M), 0), np.maximum(present, 0)
     if Z.ndim == 3 and not np.array_equal(Z, Z.mT):
-        return free  # AMDM with gaps has no objective per row, and descent would diverge
-    rise = np.einsum("ir,ir->i", times(free + present, Z) - 2 * M, free - present)
-    return descend(Z, M, np.where(rise[:, None] <= 0, free, present))
+        # AMDM with gaps has no objective for each row, and descent would diverge.
+        return np.maximum(solve_rows(Z, M), 0)
+    return descend(Z, M, present)
 
 
 def times(A: Array, Z: Array) -> Array:
-    return A @ Z if Z.ndim == 2 else (A[:, None, :] @ Z)[:, 0]
+    return A.dot(Z) if Z.ndim == 2 else (A[:, None, :] @ Z)[:, 0]
 
 
 def _inverse(Z: Array) -> tuple[Array, bool]:
     try:
         inverse = np.linalg.inv(Z)
-        condition = np.abs(inverse).max() * Z.diagonal().max()
+        condition = math.sqrt(float(np.vdot(inverse, inverse)) * float(np.vdot(Z, Z))) / len(Z)
     except np.linalg.LinAlgError:
         condition = np.inf
     if not condition < SINGULAR:

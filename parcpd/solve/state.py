@@ -28,7 +28,7 @@ class State:
     @property
     def size(self) -> float:
         """The weights' norm. Far above 1, it means that components cancel."""
-        return math.sqrt(self.weights @ self.weights)
+        return math.hypot(*self.weights.tolist())
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -25,13 +26,13 @@ class Problem:
     constraints: Constraints = field(default_factory=Constraints)
     floor: float = 0  # where the target is a core: the error that compression has already made
 
-    @property
+    @cached_property
     def modes(self) -> list[int]:
         return [k for k in range(self.target.tensor.ndim) if k not in self.constraints.fixed]
 
     def loss(self, error: float, weights: Array) -> float:
         """What least-squares methods lower, on the scale of the relative error."""
-        penalty = self.constraints.penalty(weights, self.target.tensor.ndim)
+        penalty = self.constraints.penalty(weights, len(self.target.layout.shape))
         return math.hypot(error, self.floor, math.sqrt(penalty))
 
 
@@ -59,12 +60,12 @@ def normalise(target: Target, mode: int, A: Array, previous: Array) -> tuple[Arr
     """
     gram = target.layout.inner(mode, A, A)
     weights = norms = np.sqrt(gram.diagonal())
-    if norms.min() < 1e-100:
+    if min(norms.tolist()) < 1e-100:
         vanished = norms < 1e-100
         A = np.where(vanished, np.abs(previous), A)
         gram = target.layout.inner(mode, A, A)
         weights, norms = np.where(vanished, 0, norms), np.sqrt(gram.diagonal())
-    return weights, A / norms, gram / norms / norms[:, None]
+    return weights, A / norms, gram / (norms * norms[:, None])
 
 
 def make_probes(target: Target, factors: Sequence[Array], metric: Metric) -> tuple[Probe, ...]:

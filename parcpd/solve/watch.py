@@ -7,8 +7,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from parcpd import signals
 from parcpd.parallel.group import Group
 from parcpd.solve.state import Run, Stop, Sweep
@@ -64,9 +62,7 @@ class Watch:
             now >= self.max_seconds,
             now - self.saved_at >= self.save_every,
         ]
-        failed, asked, late, due, *caught = self.group.sum(
-            np.array(flags + signals.received(), int)
-        ).tolist()
+        failed, asked, late, due, *caught = self.group.sum_each(flags + signals.received())
         if failed:
             self.group.raise_shared(failure)
         if any(caught):

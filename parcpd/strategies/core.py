@@ -43,8 +43,8 @@ def start_from_core(job: Job, search: Callable[[Job, float], Run]) -> None:
         return
     full = sweep_seconds(target.tensor.shape, target.tensor.dtype.itemsize, job.rank)
     # Where the tensor has more components than the model, a tight core hides the best choice.
-    cores = [_sides(target.tensor.shape, side) for side in (job.rank + 2, 2 * job.rank + 16)]
-    cores = [sides for sides in cores if sides >= progress.core_sides and _pays(job, sides, full)]
+    tight, wide = (_sides(target.tensor.shape, side) for side in (job.rank + 2, 2 * job.rank + 16))
+    cores = [s for s in (tight, wide) if s >= progress.core_sides and _pays(job, s, full)]
     if not cores:
         return
     for sides in cores:
@@ -58,6 +58,7 @@ def start_from_core(job: Job, search: Callable[[Job, float], Run]) -> None:
         trusted = job.watch.group.broadcast(_only_noise_is_left(target, core.problem, found))
         if trusted or job.watch.stop:
             break
+    trusted |= sides == wide and not target.unobserved  # it had room for what the tensor holds
     state = _expanded(problem, tucker, core.problem, found)
     if problem.constraints.nonnegative:
         trusted &= (

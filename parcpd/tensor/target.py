@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,7 @@ from parcpd.tensor.dense import Tensor
 ROUNDING = {"float64": 1e-15, "float32": 3e-8}
 
 
-@dataclass(frozen=True)
-class Probe:
+class Probe(NamedTuple):
     """A factor A with unit columns, and what it contributes to the other modes' updates.
 
     The rows are this process's. Z is A.T @ L and `gram` is A.T @ A, both over all rows. Where L is
@@ -45,7 +44,7 @@ class Target:
         self.eps = float(np.finfo(tensor.dtype).eps)
         self.unobserved: list[Array] = []  # for each mode, the slices that hold no data
         # Half of the scaling comes before the pass and half after, to stay within float32's range.
-        gain = math.ldexp(1, -math.frexp(self.norm)[1] // 2)
+        gain = 1 if 1e-10 < self.norm < 1e10 else math.ldexp(1, -math.frexp(self.norm)[1] // 2)
         self.tree, self.rescale = DimensionTree(tensor.block, gain), 1 / (gain * self.norm)
         if not worth_compiling(tensor.size):  # float32 arithmetic would save nothing
             self.sharpen()
@@ -74,14 +73,13 @@ class Target:
 
     def mttkrp(self, mode: int, matrices: Sequence[Array]) -> Array:
         """This process's share of the rows that it and the rest of its slab hold."""
-        rows = self.layout.slabs[mode].sum_and_divide(self.tree.mttkrp(mode, matrices))
-        rows *= self.rescale
-        return rows
+        rows = np.multiply(self.tree.leaf(mode, matrices).T, self.rescale, dtype=float)
+        return self.layout.slabs[mode].sum_and_divide(rows)
 
     def normal_equations(self, mode: int, probes: Sequence[Probe]) -> tuple[Array, Array]:
         """Z and M of the update A @ Z = M, for this process's share of the rows."""
-        Z = hadamard([probe.Z for k, probe in enumerate(probes) if k != mode])
-        return Z, self.mttkrp(mode, [probe.L for probe in probes])
+        _, _, Ls, Zs, _, _ = zip(*probes, strict=True)
+        return hadamard(Zs[:mode] + Zs[mode + 1 :]), self.mttkrp(mode, Ls)
 
     def error(self, weights: Array, factors: Sequence[Array]) -> float:
         """The true relative error, from one pass."""
@@ -93,7 +91,7 @@ class Target:
         It expands |X - Y|^2 = 1 - 2 <X, Y> + <Y, Y>, which cancels as the error gets small.
         """
         group = self.layout.group
-        squared, size, mixing = group.sum(self._expansion(weights, probes, mode)).tolist()
+        squared, size, mixing = group.sum_each(self._expansion(weights, probes, mode))
         if mixing == math.inf or not squared > 0:
             return 0.0, math.inf
         error = math.sqrt(squared)
@@ -107,9 +105,10 @@ class Target:
         inner, mixing = self._inner_product(weights, probes, mode)
         if self.layout.group.index > 0:
             return [-2 * inner, 0.0, mixing]
-        terms = hadamard([probe.gram for probe in probes]) * weights * weights[:, None]
-        norm2 = float(self.tensor.survey.norm > 0)
-        return [norm2 - 2 * inner + terms.sum(), 1 + np.abs(terms).sum(), mixing]
+        grams = hadamard([probe.gram for probe in probes])
+        norm2, sizes = float(self.tensor.survey.norm > 0), np.abs(weights)
+        model2, size = weights.dot(grams).dot(weights), sizes.dot(np.abs(grams)).dot(sizes)
+        return [norm2 - 2 * inner + float(model2), 1 + float(size), mixing]
 
     def _inner_product(
         self, weights: Array, probes: Sequence[Probe], mode: int
@@ -119,8 +118,8 @@ class Target:
         if self.tensor.block.size == 0:
             return 0.0, 1
         if all(probe.L is probe.A for probe in probes):
-            leaf = self.tree.mttkrp(mode, factors)
-            return self.rescale * float(np.vdot(leaf, factors[mode] * weights)), 1
+            leaf = self.tree.leaf(mode, factors)
+            return self.rescale * float(np.vdot(leaf, (factors[mode] * weights).T)), 1
         first, *others = (probes[k] for k in self.tree.path[0].consumed)
         if others or first.unmix is None:
             return 0.0, math.inf
