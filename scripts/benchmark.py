@@ -74,7 +74,8 @@ def plot(cases, columns):
     axis.set_xticks(
         np.arange(len(cases)) + 0.36, [label(case).replace(", ", "\n") for case in cases]
     )
-    axis.set(yscale="log", ylabel="milliseconds per sweep", title=f"ALS on {CORES} cores")
+    axis.set_yscale("log")
+    axis.set(ylim=(10, None), ylabel="milliseconds per sweep", title=f"ALS on {CORES} cores")
     figure.legend(loc="outside right center")
     save(figure, "benchmark")
 
@@ -114,7 +115,9 @@ def main():
     if arguments.planc:
         timers["PLANC"] = lambda case: planc_seconds(arguments.planc, case)
     for peer in filter(importlib.util.find_spec, filter(None, arguments.peers.split(","))):
-        preload = {"LD_PRELOAD": arguments.blas} if peer == "pygenten" else {}
+        # Left to spin, its OpenMP threads would compete with those of its BLAS.
+        tuned = {"LD_PRELOAD": arguments.blas, "OMP_WAIT_POLICY": "passive"}
+        preload = tuned if peer == "pygenten" else {}
         timers[peer] = lambda case, peer=peer, env=preload: library_seconds(peer, case, **env)
     times = [[timer(case) for timer in timers.values()] for case in arguments.cases]
     rows = zip(arguments.cases, times, strict=True)

@@ -34,7 +34,10 @@ def pyttb_sweeps(array, rank):
 def pygenten_sweeps(array, rank):
     import pygenten
 
-    tensor, method = pygenten.Tensor(np.asfortranarray(array, float)), pygenten.MTTKRP_Method.Phan
+    tensor, method = (
+        pygenten.Tensor(np.asfortranarray(array, float)),
+        pygenten.MTTKRP_Method.MttkrpPhan,
+    )
     options = {"rank": rank, "tol": 0, "printitn": 0, "mttkrp_method": method}
     return lambda n: pygenten.cp_als(tensor, maxiters=n, **options)
 

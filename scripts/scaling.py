@@ -23,9 +23,7 @@ def efficiency(case="400x400x400:64"):
         [library_seconds("parcpd", case, ["mpiexec", "-n", n]) for n in "12"] for _ in range(3)
     ]
     one, two = map(min, zip(*rounds, strict=True))
-    print(
-        f"{case}: {one * 1e3:.1f} ms on one core, {two * 1e3:.1f} on two, {one / two / 2:.0%} efficient"
-    )
+    print(f"{case}: {one * 1e3:.1f} ms on one core, {two * 1e3:.1f} on two: {one / two / 2:.0%}")
 
 
 def whole_command(*arguments):
@@ -76,13 +74,9 @@ def prediction():
     for shape, rank in ((4000,) * 3, 32), ((4000,) * 3, 256), ((500,) * 4, 16), ((1000,) * 3, 32):
         plans = [parcpd.plan(shape, rank, count) for count in counts]
         last = plans[-1]
-        rows.append(
-            [f"{shape[0]}^{len(shape)}, rank {rank}", *(f"{plan.efficiency:.0%}" for plan in plans)]
-            + [
-                f"{last.seconds_per_sweep * 1e3:.3g}",
-                f"{last.communication_seconds / last.seconds_per_sweep:.0%}",
-            ]
-        )
+        name, seconds = f"{shape[0]}^{len(shape)}, rank {rank}", last.seconds_per_sweep
+        figures = f"{seconds * 1e3:.3g}", f"{last.communication_seconds / seconds:.0%}"
+        rows.append([name, *(f"{plan.efficiency:.0%}" for plan in plans), *figures])
     print_table(["Tensor", *counts, "ms per sweep at 4096", "Of that, messages"], rows)
 
 

@@ -60,9 +60,11 @@ def _enough(job: Job, runs: Sequence[Run], seconds: float) -> bool:
     if sweeps * sweep_seconds(tensor.shape, tensor.dtype.itemsize, job.rank) > seconds:
         return True
     least = min(run.best.loss for run in runs)
+    agreeing = sum(same_error(run.best.loss, least) for run in runs)
     if least <= (1 + SAME_ERROR) * problem.floor + max(EXACT_ERROR, 10 * problem.target.eps):
         return len(runs) >= 2  # no start can do much better
-    agreeing = sum(same_error(run.best.loss, least) for run in runs)
+    if least <= job.noise and agreeing >= 2:
+        return True
     # Non-negativity makes many more local minima, and the best is often not the commonest.
     needed = AGREEING_IF_CONSTRAINED if problem.constraints.nonnegative else AGREEING
     return agreeing >= max(needed, MAJORITY * len(runs))

@@ -103,6 +103,7 @@ def _core_job(job: Job, tucker: Tucker, progress: Progress) -> Job:
         max_sweeps=defaults.MAX_SWEEPS,
         watch=job.watch.silent(),
         progress=progress,
+        noise=floor * math.sqrt(1 + 1.5 * target.tensor.size / job.problem.target.tensor.size),
     )
 
 

@@ -23,6 +23,7 @@ class Job:
     max_sweeps: int
     watch: Watch
     progress: Progress
+    noise: float = 0  # a loss below which a model can only be fitting noise
 
     def start(self, index: int) -> State:
         state = starting_state(self.problem, self.rank, self.init, self.seed, index)

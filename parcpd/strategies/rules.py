@@ -19,9 +19,9 @@ from parcpd.solve.sweep import Problem
 
 EXACT_SLACK = 100  # the last two digits of an exact fit cost more sweeps than all the others
 SHORTEST_HALF = 10
-SCREENING_GAIN, LONGEST_SCREENING = 2e-3, 350
+SCREENING_GAIN, IMPATIENT_AFTER = 2e-3, 160
 # These three are multiples of tol.
-SETTLED_GAIN, DIVERGING_GAIN, COLLAPSED_GAIN = 1e4, 2e5, 1e2
+SETTLED_GAIN, DIVERGING_GAIN, COLLAPSED_GAIN = 1e4, 2e5, 1e3
 
 
 def amdm_has_done_its_part(problem: Problem, recent: Sequence[Sweep]) -> Stop | None:
@@ -36,7 +36,8 @@ def amdm_has_done_its_part(problem: Problem, recent: Sequence[Sweep]) -> Stop | 
 
 def screened(problem: Problem, recent: Sequence[Sweep]) -> Stop | None:
     """Near enough to its end for starts to be compared."""
-    slow = len(recent) >= LONGEST_SCREENING or _gain_of_last_half(recent) <= SCREENING_GAIN
+    # The longer a start has run, the faster it must still be falling to keep the others waiting.
+    slow = _gain_of_last_half(recent) <= SCREENING_GAIN * (1 + (len(recent) / IMPATIENT_AFTER) ** 4)
     return finished(problem, recent) or (HANDED_OVER if slow and problem.tol else None)
 
 
