@@ -17,7 +17,7 @@ _received: dict[int, float] = {}
 
 def received() -> list[bool]:
     """For each of CAUGHT, whether it has reached this process."""
-    return [number in _received for number in CAUGHT]
+    return list(map(_received.__contains__, CAUGHT))
 
 
 def catch() -> None:

@@ -48,7 +48,7 @@ if __name__ == "__main__":
     sweeps = globals()[f"{library}_sweeps"](
         np.asfortranarray(array) if "F" in flags else array, rank
     )
-    extra, repeats = (12, 3) if library == "parcpd" else (3, 1)  # the others take far longer
+    extra, repeats = (12, 3) if library == "parcpd" else (3, 2)  # the others take far longer
     sweeps(2 if library == "parcpd" else 1)
     short, long = (best_seconds(lambda n=n: sweeps(n), repeats) for n in (1, 1 + extra))
     sys.stdout.write(f"seconds {(long - short) / extra}\n")

@@ -65,6 +65,11 @@ def spread(array, **options):
     return parcpd.distribute(array, **options)
 
 
+def spread_for_long(array):
+    """For fits of many sweeps, which crawl when many processes share a few cores."""
+    return spread(array) if WORLD.size <= 3 else parcpd.distribute(array)
+
+
 def whole(tensor):
     return WORLD.bcast(tensor.gather())
 

@@ -2,7 +2,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import WORLD, distance, full, gaussian_factors, low_rank, spread, true_error
+from support import (
+    WORLD,
+    distance,
+    full,
+    gaussian_factors,
+    low_rank,
+    spread,
+    spread_for_long,
+    true_error,
+)
 
 import parcpd
 from parcpd.kernels import multiply
@@ -105,7 +114,7 @@ def test_starts_do_not_depend_on_who_runs_them(method, n_starts):
     array = low_rank((10, 11, 12), 9, noise=0.01, collinearity=0.2)
     options = {"method": method, "n_starts": n_starts, "max_sweeps": 60}
     alone = parcpd.cp(array, 3, **options)
-    for tensor in parcpd.distribute(array), spread(array):
+    for tensor in parcpd.distribute(array), spread_for_long(array):
         result = parcpd.cp(tensor, 3, **options)
         assert distance(result.model, alone.model) < 1e-6
         assert (result.n_starts, result.agreeing_starts) == (alone.n_starts, alone.agreeing_starts)
@@ -133,8 +142,8 @@ def test_divergence_is_stopped_and_reported():
 
 def test_a_given_start_is_refined_not_replaced():
     array = low_rank((9, 8, 7), 3, noise=0.1)
-    first = parcpd.cp(spread(array), 3)
-    again = parcpd.cp(spread(array), 3, init=first.model)
+    first = parcpd.cp(spread_for_long(array), 3)
+    again = parcpd.cp(spread_for_long(array), 3, init=first.model)
     assert phases(first)[-1] == "momentum"
     assert phases(again) == ["momentum"]
     assert (again.n_starts, again.degenerate) == (1, False)

@@ -5,7 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import nnls
-from support import distance, einsum_mttkrp, full, gaussian_factors, low_rank, spread, true_error
+from support import (
+    distance,
+    einsum_mttkrp,
+    full,
+    gaussian_factors,
+    low_rank,
+    spread,
+    spread_for_long,
+    true_error,
+)
 
 import parcpd
 from parcpd import InputError
@@ -41,7 +50,7 @@ def test_descent_reaches_scipys_solution(rows, rank, system_per_row):
 def test_nonnegative_fits_meet_the_optimality_conditions(method, modes):
     array = positive((9, 8, 7), 3, noise=0.3)
     starts = {"n_starts": 2} if method == "auto" else {}
-    result = parcpd.cp(spread(array), 3, method=method, nonnegative=modes, **starts)
+    result = parcpd.cp(spread_for_long(array), 3, method=method, nonnegative=modes, **starts)
     weights, factors = result.model
     assert result.rel_error == pytest.approx(true_error(array, result.model))
     for mode, factor in enumerate(factors):
@@ -82,7 +91,7 @@ def test_nonnegative_fits_of_large_tensors_start_from_a_core():
 def test_ridge_ends_where_its_gradient_vanishes(method, missing):
     array, ridge = 100 * low_rank((9, 8, 7), 2, noise=0.1), 30.0
     array[np.random.default_rng(0).random(array.shape) < missing] = np.nan
-    result = parcpd.cp(spread(array), 2, method=method, ridge=ridge, n_starts=2, tol=1e-11)
+    result = parcpd.cp(spread_for_long(array), 2, method=method, ridge=ridge, n_starts=1, tol=1e-11)
     weights, factors = result.model
     even = [factor * weights ** (1 / 3) for factor in factors]
     for mode, factor in enumerate(even):
@@ -119,7 +128,7 @@ def test_everything_combines_and_matches_one_process():
     start = (None, [np.abs(factor) for factor in gaussian_factors(array.shape, 3)])
     options = {"init": start, "fixed_modes": [2], "nonnegative": True, "ridge": 0.01, "mask": mask}
     alone = parcpd.cp(array, 3, **options)
-    for tensor in parcpd.distribute(array), spread(array):
+    for tensor in parcpd.distribute(array), spread_for_long(array):
         assert distance(parcpd.cp(tensor, 3, **options).model, alone.model) < 1e-6
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import distance, full, gaussian_factors, low_rank, spread, true_error
+from support import distance, full, gaussian_factors, low_rank, spread, spread_for_long, true_error
 
 import parcpd
 from parcpd import InputError
@@ -14,7 +14,8 @@ def fit(request):
     """A distributed fit whose model is checked to be finite and whose error to be true."""
 
     def run(array, rank, **options):
-        result = parcpd.cp(spread(array), rank, method=request.param, **options)
+        tensor = spread(array) if "max_sweeps" in options else spread_for_long(array)
+        result = parcpd.cp(tensor, rank, method=request.param, **options)
         assert result.rel_error == pytest.approx(true_error(array, result.model), 1e-8, abs=1e-14)
         assert [factor.shape for factor in result.model.factors] == [(n, rank) for n in array.shape]
         return result

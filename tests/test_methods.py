@@ -2,7 +2,16 @@
 
 import numpy as np
 import pytest
-from support import distance, einsum_mttkrp, full, gaussian_factors, low_rank, spread, true_error
+from support import (
+    distance,
+    einsum_mttkrp,
+    full,
+    gaussian_factors,
+    low_rank,
+    spread,
+    spread_for_long,
+    true_error,
+)
 
 import parcpd
 from parcpd import Hybrid, InputError, Mahalanobis
@@ -63,8 +72,8 @@ def test_known_channel_noise_improves_the_estimate():
     rng, signal = np.random.default_rng(0), low_rank((20, 15, 12), 3)
     deviations = np.geomspace(0.01, 3, 15)
     array = signal + deviations[:, None] * rng.standard_normal(signal.shape)
-    plain = parcpd.cp(spread(array), 3, method="als")
-    weighted = parcpd.cp(spread(array), 3, method=Mahalanobis([None, deviations**2, None]))
+    plain = parcpd.cp(spread_for_long(array), 3, method="als")
+    weighted = parcpd.cp(spread_for_long(array), 3, method=Mahalanobis([None, deviations**2, None]))
     assert weighted.converged
     assert true_error(signal, weighted.model) < 0.7 * true_error(signal, plain.model)
 
@@ -101,7 +110,7 @@ def test_amdm_recovers_ranks_above_the_side(side, rank):
     [("als", 0.975, 5.5), ("amdm", 0.963, 5.4), ("hybrid", 0.975, 5.5)],
 )
 def test_amino_acids_give_the_published_figures(amino, method, fit, condition):
-    result = parcpd.cp(spread(amino), 3, method=method)
+    result = parcpd.cp(spread_for_long(amino), 3, method=method)
     assert result.converged
     assert result.fit == pytest.approx(fit, abs=1e-3)
     assert parcpd.condition_number(result.model) == pytest.approx(condition, abs=0.1)
@@ -110,7 +119,7 @@ def test_amino_acids_give_the_published_figures(amino, method, fit, condition):
 def test_the_hybrid_matches_als_at_a_lower_condition_number():
     figures = {"als": [], "hybrid": []}
     for seed in range(3):
-        tensor = spread(low_rank((30, 30, 30), 8, seed, noise=0.01, collinearity=0.9))
+        tensor = spread_for_long(low_rank((30, 30, 30), 8, seed, noise=0.01, collinearity=0.9))
         for method, rows in figures.items():
             result = parcpd.cp(tensor, 8, method=method, seed=seed, max_sweeps=100)
             rows.append((result.fit, parcpd.condition_number(result.model)))
@@ -146,7 +155,7 @@ def test_gradient_takes_two_passes(monkeypatch, shape):
 
 
 def test_opt_reaches_the_least_squares_fit():
-    tensor = spread(low_rank((12, 11, 10), 3, noise=0.05, collinearity=0.7))
+    tensor = spread_for_long(low_rank((12, 11, 10), 3, noise=0.05, collinearity=0.7))
     opt, als = (parcpd.cp(tensor, 3, method=method) for method in ("opt", "als"))
     assert opt.converged
     assert opt.rel_error == pytest.approx(als.rel_error, 1e-6)

@@ -23,7 +23,7 @@ def descend(Z: Array, M: Array, present: Array) -> Array:
     work = np.empty(end + rank * (40 + (8 if Z.ndim == 3 else 1) * rank))
     a, m = work[: 2 * M.size].reshape(2, rank, rows)
     a[...], m[...], work[2 * M.size : end] = present.T, M.T, (Z.T if Z.ndim == 3 else Z).ravel()
-    _kernel(cpu.host(), Z.ndim == 3)(work.ctypes.data, rows, rank, min(20, max(6, 100 // rank)))
+    _kernel(cpu.host(), Z.ndim == 3)(work.ctypes.data, rows, rank, min(20, max(6, 80 // rank)))
     return a.T.copy()
 
 

@@ -31,9 +31,7 @@ class Partial(NamedTuple):
     kept: tuple[int, ...]
     consumed: dict[int, Array]
 
-    def serves(self, mode: int, matrices: Sequence[Array]) -> bool:
-        if mode not in self.kept:
-            return False
+    def is_current(self, matrices: Sequence[Array]) -> bool:
         return all(map(is_, self.consumed.values(), map(matrices.__getitem__, self.consumed)))
 
 
@@ -62,7 +60,7 @@ class DimensionTree:
         rank, path = matrices[mode - 1].shape[1], self.path
         if self.block.size == 0:
             return np.zeros((rank, self.block.shape[mode]))
-        while path and not path[-1].serves(mode, matrices):
+        while path and not (mode in path[-1].kept and path[-1].is_current(matrices)):
             path.pop()
         if not path:
             layout = self.block.shape, self.fortran, self.dtype.itemsize

@@ -65,7 +65,7 @@ def normalise(target: Target, mode: int, A: Array, previous: Array) -> tuple[Arr
         A = np.where(vanished, np.abs(previous), A)
         gram = target.layout.inner(mode, A, A)
         weights, norms = np.where(vanished, 0, norms), np.sqrt(gram.diagonal())
-    return weights, A / norms, gram / (norms * norms[:, None])
+    return weights, A / norms, gram / np.multiply.outer(norms, norms)
 
 
 def make_probes(target: Target, factors: Sequence[Array], metric: Metric) -> tuple[Probe, ...]:
