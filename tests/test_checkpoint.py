@@ -202,7 +202,7 @@ def test_the_search_of_a_core_advances_over_runs_that_are_each_too_short(folder,
     monkeypatch.setattr(core, "CHEAPER", 0)
     monkeypatch.setattr("parcpd.solve.watch.MEETING_SECONDS", 0)
     array, options = low_rank((30, 31, 32), 2), {"max_seconds": 0, "checkpoint": folder / "c"}
-    assert any(parcpd.cp(spread(array), 2, **options).converged for _ in range(40))
+    assert any(parcpd.cp(spread(array), 2, n_starts=2, **options).converged for _ in range(40))
 
 
 def test_auto_goes_on_to_a_tighter_tolerance(folder):

@@ -35,10 +35,11 @@ def require_memory(
 
 
 def _advice(size_on: Callable[[int], float], processes: int, limit: int) -> str:
-    while processes < MOST_PROCESSES:
-        processes += 1 << max(0, processes.bit_length() - 4)
-        if size_on(processes) <= limit:
-            return f"; {processes} processes with that much each would do"
+    if size_on(MOST_PROCESSES) <= limit:
+        processes += 1
+        while size_on(processes) > limit:  # round counts, at most an eighth apart
+            processes += (step := 1 << max(0, processes.bit_length() - 4)) - processes % step
+        return f"; {processes} processes with that much each would do"
     return "; more processes would not help, only more memory for each"
 
 
