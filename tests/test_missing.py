@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from support import (
@@ -146,3 +148,13 @@ def test_nonnegative_amdm_stays_bounded_with_many_gaps(method):
         result = parcpd.cp(array, 8, method=method, **options)
         assert result.rel_error == pytest.approx(true_error(array, result.model))
         assert max(record.size for record in result.history) < 1e12
+
+
+def test_a_warning_made_an_error_is_raised_on_every_process():
+    array = low_rank((9, 8, 7), 2)
+    array[:, 5] = np.nan
+    with (
+        warnings.catch_warnings(action="error", category=parcpd.FitWarning),
+        pytest.raises((parcpd.FitWarning, RuntimeError), match="slice 5"),
+    ):
+        parcpd.cp(spread(array), 2)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from parcpd.api.options import Options
-from parcpd.errors import FitWarning, InputError
+from parcpd.errors import InputError
 from parcpd.files import PathLike, check_writable, explained, remove_leftovers, replacing
 from parcpd.parallel.group import Group
 from parcpd.stopwatch import counts_as
@@ -43,11 +42,12 @@ class Checkpoint:
     def snapshot(self, name: str) -> Snapshot | None:
         return self.group.broadcast(self.snapshots.get(name))
 
-    @counts_as("I/O")
     def save(self, name: str, snapshot: Snapshot) -> None:
         """A failure leaves the last checkpoint in place, and the fit running."""
-        if self.group.index > 0:
-            return
+        self.group.warn(self._write(name, snapshot) if self.group.index == 0 else [])
+
+    @counts_as("I/O")
+    def _write(self, name: str, snapshot: Snapshot) -> list[str]:
         self.snapshots[name] = snapshot
         fits = [[name, fit.record, len(fit.arrays)] for name, fit in self.snapshots.items()]
         arrays = [array for fit in self.snapshots.values() for array in fit.arrays]
@@ -56,7 +56,8 @@ class Checkpoint:
             with replacing(self.path) as temporary, open(temporary, "wb") as file:
                 np.savez(file, *arrays, checkpoint_version=FORMAT_VERSION, record=text)
         except InputError as error:
-            warnings.warn(f"{error}; going on without a new checkpoint", FitWarning, stacklevel=2)
+            return [f"{error}; going on without a new checkpoint"]
+        return []
 
     @counts_as("I/O")
     def _open(self) -> None:

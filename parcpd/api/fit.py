@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +17,7 @@ from parcpd.api.options import Options, check_options
 from parcpd.api.progress import progress_display
 from parcpd.api.result import Result
 from parcpd.diagnostics.degeneracy import is_degenerate
-from parcpd.errors import FitWarning, InputError
+from parcpd.errors import InputError
 from parcpd.model import canonical
 from parcpd.parallel.memory import require_memory
 from parcpd.parallel.threads import sized_threads
@@ -72,8 +71,7 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
     with signals.deferring(checked.checkpoint is not None), sized_threads(group):
         working, gaps = _working_copy(tensor, checked, as_mask(checked.mask, tensor))
         notes = gaps.remarks() if gaps else []
-        for note in notes if group.index == 0 else ():
-            warnings.warn(note, FitWarning, stacklevel=2)
+        group.warn(notes)
         display = progress_display(checked.progress and group.index == 0, checked.max_sweeps)
         with target_of(working, gaps) as target, display as show:
             require_fittable(target.tensor)

@@ -97,8 +97,7 @@ def scan_ranks(X: Any, ranks: Any, **options: Any) -> Scan:
     with signals.deferring(checked.checkpoint is not None), sized_threads(group):
         options["mask"] = as_mask(checked.mask, tensor)
         observed = Observed(tensor, options["mask"])
-        for note in observed.remarks if group.index == 0 else ():
-            warnings.warn(note, FitWarning, stacklevel=2)
+        group.warn(observed.remarks)
         if checked.checkpoint is not None:
             options["checkpoint"] = _open_checkpoint(tensor, options["mask"], checked)
         holdout, rows = Holdout(observed, checked.seed), list[Row]()

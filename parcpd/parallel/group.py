@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
-from parcpd.errors import InputError
+from parcpd.errors import FitWarning, InputError
 from parcpd.model import Array
 from parcpd.parallel import halving
 from parcpd.parallel.launcher import launched_on_node
@@ -125,6 +126,12 @@ class Group:
         with self.sharing_failure():
             value: Any = work() if self.index == root else None
         return self.broadcast(value, root)
+
+    def warn(self, notes: Sequence[str]) -> None:
+        """Give process 0's notes as warnings. Where filters make one an error, all raise."""
+        with self.sharing_failure():
+            for note in notes if self.index == 0 else ():
+                warnings.warn(note, FitWarning, stacklevel=3)
 
     def require_same(self, what: str, value: object) -> None:
         if len(set(self.all_gather(repr(value)))) > 1:
