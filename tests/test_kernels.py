@@ -41,17 +41,17 @@ def test_optimal_split_balances_the_halves():
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-@pytest.mark.parametrize("rank", [1, 7, 20, 33, 139])
+@pytest.mark.parametrize("rank", [1, 7, 20, 31, 139])
 def test_compiled_contractions_equal_einsum(vector_unit, dtype, rank):
     rng, eps = np.random.default_rng(rank), np.finfo(dtype).eps
     close = {"rtol": 50 * eps, "atol": 2000 * eps}
-    for pages, length, columns in (1, 1, 1), (3, 37, 91), (1, 19, 1100), (70, 9, 17), (2, 25, 1024):
+    for pages, length, columns in (1, 1, 1), (3, 37, 91), (1, 19, 2101), (70, 9, 17), (2, 70, 1024):
         x = rng.standard_normal((pages, length, columns)).astype(dtype)
         w, out = rng.standard_normal((length, rank)), np.full((rank, pages, columns), np.nan, dtype)
-        contract.contract_middle(x, w, out, compiled=True)
+        contract.contract_middle(x, [w], out, True, Scratch(dtype))
         np.testing.assert_allclose(out, np.einsum("pjq,jr->rpq", x, w), **close)
         w, out = rng.standard_normal((pages, columns, rank)), np.full((rank, length), np.nan, dtype)
-        contract.contract_outer(x, w.reshape(-1, rank), out, True, Scratch(dtype))
+        contract.contract_outer(x, [w.reshape(-1, rank)], out, True, Scratch(dtype))
         np.testing.assert_allclose(out, np.einsum("pjq,pqr->rj", x, w), **close)
 
 
@@ -113,6 +113,6 @@ def test_compiled_code_is_cached_and_a_damaged_or_absent_cache_does_no_harm(fold
 
     expected = run(folder)
     (file,) = (folder / "parcpd").iterdir()
-    assert run(folder, "from parcpd.kernels import jit; jit.Kernel.compile = None; ") == expected
+    assert run(folder, "from parcpd.kernels.loops import jit; jit.Kernel.compile = None; ") == expected
     file.write_bytes(file.read_bytes()[:200])
     assert run(folder) == run(file / "unwritable") == expected

@@ -43,3 +43,7 @@ class Scratch:
             self.memory = aligned_empty((count * stride,), self.memory.dtype)
         view = self.memory[: count * stride].reshape(count, stride)[:, :length]
         return self._views.setdefault((count, length), view)
+
+
+def addresses(*arrays: Array) -> list[int]:
+    return [array.ctypes.data for array in arrays]

@@ -1,127 +1,107 @@
-"""One pass over a block, viewed as three axes, on the compiled kernels or on BLAS."""
+"""One pass over a block, viewed as three axes, on the compiled kernels or on BLAS.
+
+The weights w are the Khatri-Rao product of `factors`.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import accumulate, pairwise
 
 import numpy as np
 
-from parcpd.kernels import cpu
-from parcpd.kernels.buffers import Scratch
+from parcpd.kernels import cpu, tiling
+from parcpd.kernels.buffers import Scratch, addresses
+from parcpd.kernels.khatri_rao import khatri_rao, optimal_split
+from parcpd.kernels.tiling import Panel
 from parcpd.kernels.workers import in_parts
 from parcpd.model import Array
-from parcpd.partition import share
-
-PAGE_BYTES = 4096
-CHUNK_BYTES = 4096
-PANEL_RANKS = 128  # so that a panel's weights or sums stay in the level-2 cache
 
 
-@dataclass(frozen=True)
-class Panel:
-    """A range of ranks in register tiles: `wide` of the first width, and the rest one narrower."""
-
-    ranks: slice
-    widths: list[int]
-    wide: int
-    kernel: Callable[..., None]
-
-
-def contract_middle(x: Array, weights: Array, out: Array, compiled: bool) -> None:
-    """out[r, p, q] = sum over j of x[p, j, q] * weights[j, r]."""
+def contract_middle(
+    x: Array, factors: Sequence[Array], out: Array, compiled: bool, scratch: Scratch
+) -> None:
+    """out[r, p, q] = sum over j of x[p, j, q] * w[j, r]."""
     pages, length, columns = x.shape
-    panels = list(_panels(x, out, along_rank=False)) if compiled else []
-    weights = weights.astype(out.dtype, copy=False)
 
-    def run(x: Array, out: Array) -> None:
-        if not compiled:
-            np.matmul(weights.T, x, out=out.swapaxes(0, 1))
-        for panel in panels:
-            w, sums = np.ascontiguousarray(weights[:, panel.ranks]), out[panel.ranks]
-            sizes = (*x.shape, length * columns, columns, _strides(out)[0], len(sums), panel.wide)
-            band, chunk = middle_blocking(columns * x.itemsize, len(sums))
-            panel.kernel(*_addresses(x, w, sums), *sizes, band, chunk // out.itemsize)
+    def share_out(run: Callable[[Array, Array], object], out: Array) -> None:
+        if pages * 32 > columns:
+            in_parts(lambda part: run(x[part], out[:, part]), pages, x.size)
+        else:
+            in_parts(lambda part: run(x[..., part], out[..., part]), columns, x.size, unit=64)
 
-    if pages * 32 > columns:
-        in_parts(lambda part: run(x[part], out[:, part]), pages, x.size)
-    else:
-        in_parts(lambda part: run(x[..., part], out[..., part]), columns, x.size, unit=64)
+    if not compiled:
+        w = khatri_rao(factors).T.astype(out.dtype, copy=False)
+        share_out(lambda x, out: np.matmul(w, x, out=out.swapaxes(0, 1)), out)
+        return
+    from parcpd.kernels.loops.middle import middle_kernel
 
+    def run(kernel: Callable[..., None], w: Array, sizes: list[int], x: Array, out: Array) -> None:
+        strides = length * columns, columns, out.strides[0] // out.itemsize
+        kernel(*addresses(x, w, out), *x.shape, *strides, *sizes)
 
-def middle_blocking(row_bytes: int, rank: int) -> tuple[int, int]:
-    """How many rows to stream at once, and how many bytes of each.
-
-    Few long streams read fastest, and more of them reload the sums less often. Rows that alias
-    must not overfill their 12-way sets of the level-1 cache.
-    """
-    band, chunk = (16, 4 * CHUNK_BYTES) if rank <= 16 else (32, CHUNK_BYTES)
-    return min(band, max(12, int(8 / aliasing(row_bytes)))), chunk
-
-
-def aliasing(row_bytes: int) -> float:
-    """The fraction of rows that begin at the same place in a page."""
-    return math.gcd(row_bytes, PAGE_BYTES) / PAGE_BYTES
+    host, halves = cpu.host(), _halves(factors, out.dtype)
+    strip_bytes = cpu.DEPTH * host.vector_bytes * x.itemsize // out.itemsize
+    for panel in tiling.middle_panels(len(out), host.panel_ranks, host.tile_columns):
+        sums, fetches = out[panel.ranks], strip_bytes // (cpu.LINE_BYTES * panel.tiles) + 1
+        patch = tiling.middle_patch(length, columns, x.strides[1], out.itemsize, len(sums))
+        kernel = middle_kernel(host, *_types(x, out), panel.width, fetches, patch.staged)
+        w = _packed(halves, 1, length, panel, 1, scratch)
+        share_out(partial(run, kernel, w, [panel.tiles, panel.wide, *patch[:2]]), sums)
 
 
-def contract_outer(x: Array, weights: Array, out: Array, compiled: bool, scratch: Scratch) -> None:
-    """out[r, j] = sum over p and q of x[p, j, q] * weights[(p, q), r]. BLAS needs one p."""
+def contract_outer(
+    x: Array, factors: Sequence[Array], out: Array, compiled: bool, scratch: Scratch
+) -> None:
+    """out[r, j] = sum over p and q of x[p, j, q] * w[(p, q), r]. BLAS needs one p."""
     pages, length, columns = x.shape
     if not compiled:
-        w = weights.T.astype(out.dtype, copy=False)
+        w = khatri_rao(factors).T.astype(out.dtype, copy=False)
         in_parts(lambda j: np.matmul(w, x[0, j].T, out=out[:, j]), length, x.size, unit=16)
         return
-    chunk = CHUNK_BYTES // out.itemsize
+    from parcpd.kernels.loops.outer import outer_kernel
 
-    def run(panel: Panel, w: Array, rows: slice) -> None:
+    def run(kernel: Callable[..., None], w: Array, panel: Panel, rows: slice) -> None:
         sums = out[panel.ranks, rows]
-        sizes = (pages, sums.shape[1], columns, length * columns, _strides(out)[0], len(sums))
-        tiling = (sum(panel.widths), panel.wide, max(1, chunk // columns), chunk)
-        panel.kernel(*_addresses(x[:, rows], w, sums), *sizes, *tiling)
+        patch = tiling.outer_patch(pages, columns, out.itemsize, len(sums))
+        sizes = pages, sums.shape[1], columns, length * columns, out.strides[0] // out.itemsize
+        tiles = len(sums), panel.tiles, panel.wide
+        kernel(*addresses(x[:, rows], w, sums), *sizes, *tiles, *patch[:2])
 
-    for panel in _panels(x, out, along_rank=True):
-        packed = _packed(weights[:, panel.ranks], panel.widths, scratch)
-        in_parts(partial(run, panel, packed), length, x.size, unit=16)
-
-
-def _panels(x: Array, out: Array, along_rank: bool) -> Iterator[Panel]:
-    from parcpd.kernels import tiles  # imports LLVM
-
-    host, rank = cpu.host(), len(out)
-    if along_rank:
-        build, unit = tiles.outer_kernel, host.vector_bytes // out.itemsize
-        widest, lines = cpu.TILE_VECTORS, host.tile_rows
-    else:
-        build, unit, widest, lines = tiles.middle_kernel, 1, host.tile_columns, cpu.DEPTH
-    count = -(-rank // (PANEL_RANKS * host.vector_bytes // 64))
-    for index in range(count):
-        units = share(-(-rank // unit), count, index)
-        total = units.stop - units.start
-        tile_count = -(-total // widest)
-        width = -(-total // tile_count)
-        wide = total - tile_count * (width - 1)
-        kernel = build(host, x.dtype.name, out.dtype.name, width, -(-lines // tile_count))
-        widths = [width] * wide + [width - 1] * (tile_count - wide)
-        yield Panel(slice(units.start * unit, units.stop * unit), widths, wide, kernel)
+    host, halves = cpu.host(), _halves(factors, out.dtype)
+    lanes = host.vector_bytes // out.itemsize
+    group = tiling.best_group(len(out), lanes)
+    for panel in tiling.outer_panels(len(out), host.panel_ranks, cpu.TILE_VECTORS, lanes // group):
+        fetches = -(-host.tile_rows // panel.tiles)
+        kernel = outer_kernel(host, *_types(x, out), panel.width, fetches, group)
+        w = _packed(halves, pages, columns, panel, group, scratch)
+        in_parts(partial(run, kernel, w, panel), length, x.size, unit=16)
 
 
-def _packed(weights: Array, widths: list[int], scratch: Scratch) -> Array:
-    """The columns of each tile in turn, the last padded with zeros to whole vectors."""
-    rows, lanes = len(weights), cpu.host().vector_bytes // scratch.memory.itemsize
-    packed = scratch.rows(1, rows * sum(widths) * lanes)[0]
-    for first, last in pairwise(accumulate((width * lanes for width in widths), initial=0)):
-        tile, columns = packed[first * rows : last * rows].reshape(rows, -1), weights[:, first:last]
-        tile[:, : columns.shape[1]] = columns
-        tile[:, columns.shape[1] :] = 0
+def _types(x: Array, out: Array) -> tuple[str, str]:
+    return x.dtype.type.__name__, out.dtype.type.__name__  # several times faster than dtype.name
+
+
+def _halves(factors: Sequence[Array], dtype: np.dtype) -> tuple[Array, Array]:
+    """Two matrices of `dtype` that have the factors' Khatri-Rao product."""
+    if len(factors) == 1:
+        return np.ones((1, factors[0].shape[1]), dtype), np.ascontiguousarray(factors[0], dtype)
+    split = optimal_split([len(factor) for factor in factors])
+    left, right = khatri_rao(factors[:split]), khatri_rao(factors[split:])
+    if dtype != left.dtype:  # a half may be out of range where the product is not
+        exponents = np.frexp(np.abs(left).max(axis=0))[1]
+        left, right = np.ldexp(left, -exponents), np.ldexp(right, exponents)
+    return np.ascontiguousarray(left, dtype), np.ascontiguousarray(right, dtype)
+
+
+def _packed(
+    halves: tuple[Array, Array], pages: int, columns: int, panel: Panel, group: int, into: Scratch
+) -> Array:
+    from parcpd.kernels.loops.packing import packing_kernel
+
+    host, (left, right), vectors = cpu.host(), halves, len(panel.vectors)
+    lanes = host.vector_bytes // left.itemsize
+    packed = into.rows(1, pages * -(-columns // group) * vectors * lanes)
+    kernel = packing_kernel(host, left.dtype.type.__name__, group)
+    kernel(*addresses(left, right, panel.vectors, packed), pages, columns, *right.shape, vectors)
     return packed
-
-
-def _strides(array: Array) -> tuple[int, ...]:
-    return tuple(stride // array.itemsize for stride in array.strides)
-
-
-def _addresses(*arrays: Array) -> list[int]:
-    return [array.ctypes.data for array in arrays]

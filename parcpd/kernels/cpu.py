@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 LINE_BYTES = 64
 DEPTH = 4  # vectors per register tile, where they run along the tensor
@@ -15,7 +15,7 @@ class Cpu:
     name: str
     features: str
 
-    @property
+    @cached_property
     def vector_bytes(self) -> int:
         """Without AVX-512 the budget is 16 vectors of 32 bytes, which NEON's 32 of 16 also hold."""
         return 64 if "+avx512f" in self.features.split(",") else 32
@@ -24,6 +24,11 @@ class Cpu:
     def tile_columns(self) -> int:
         """Weight columns per register tile: DEPTH accumulators and one operand for each."""
         return 6 if self.vector_bytes == 64 else 3
+
+    @property
+    def panel_ranks(self) -> int:
+        """The most ranks in one pass, so that their weights or sums stay in the level-2 cache."""
+        return 2 * self.vector_bytes
 
     @property
     def tile_rows(self) -> int:

@@ -17,7 +17,7 @@ class _Workspace:
     """The kernel's arguments, with rows running fastest, and its scratch, in one array."""
 
     def __init__(self, rows: int, system_shape: tuple[int, ...]) -> None:
-        from parcpd.kernels.descent_loops import descent_kernel  # imports LLVM
+        from parcpd.kernels.loops.descent import descent_kernel
 
         rank, per_row = system_shape[-1], len(system_shape) == 3
         end = rank * (2 * rows + rank * (rows if per_row else 1))

@@ -32,7 +32,7 @@ def fill_gaps(
         flat[positions] = values
         values *= scale
         return np.array([values @ values, changes @ changes])
-    from parcpd.kernels.gap_loop import gap_kernel  # imports LLVM
+    from parcpd.kernels.loops.gaps import gap_kernel
 
     kernel, right = gap_kernel(cpu.host(), block.dtype.name), np.ascontiguousarray(model.right.T)
 

@@ -18,7 +18,7 @@ from parcpd.kernels.cpu import Cpu
 from parcpd.stopwatch import counts_as
 
 if TYPE_CHECKING:
-    from parcpd.kernels.jit import Kernel
+    from parcpd.kernels.loops.jit import Kernel
 
 DIGEST_BYTES = 32
 
@@ -73,7 +73,7 @@ def _folder() -> Path:
 
 @cache
 def _sources() -> bytes:
-    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 
 
 def _read(path: Path) -> bytes | None:

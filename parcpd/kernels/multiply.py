@@ -51,12 +51,11 @@ def _multiply(block: Array, mode: int, matrix: Array, compiled: bool) -> Array:
     stored, place, width = block.transpose(axes), axes.index(mode), matrix.shape[1]
     x = stored.reshape(math.prod(stored.shape[:place]), len(matrix), -1)
     out = np.empty((width, len(x), x.shape[2]), block.dtype)
+    scratch = Scratch(block.dtype)
     if x.shape[2] == 1:
-        contract_outer(
-            x.reshape(1, len(x), -1), matrix, out[..., 0], compiled, Scratch(block.dtype)
-        )
+        contract_outer(x.reshape(1, len(x), -1), [matrix], out[..., 0], compiled, scratch)
     else:
-        contract_middle(x, matrix, out, compiled)
+        contract_middle(x, [matrix], out, compiled, scratch)
     axes.remove(mode)
     return out.reshape(width, *(block.shape[k] for k in axes)).transpose(np.argsort([mode, *axes]))
 

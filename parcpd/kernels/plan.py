@@ -12,10 +12,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from parcpd.kernels.contract import CHUNK_BYTES, aliasing, middle_blocking
+from parcpd.kernels import tiling
 from parcpd.kernels.cpu import DEPTH, LINE_BYTES
 
-SECONDS_PER_BYTE = 1 / 30e9
+SECONDS_PER_BYTE = 1 / 32e9
 SECONDS_PER_VECTOR_PRODUCT = 1 / 8e9  # one fused multiply-add on a cache line of numbers
 SECONDS_PER_CALL = 5e-6
 COMPILE_FROM_ENTRIES = 1 << 19  # on smaller blocks, compiling takes longer than it saves
@@ -106,10 +106,8 @@ def _best_pass(
 
     partial = math.prod(shape[mode] for mode in kept) * rank
     weights = entries * rank * rank // partial
-    # The partial is written, at the price of a read too, and then read by each half of its modes.
-    moved = partial * itemsize * (4 if count > 1 else 2) + weights * (
-        40 if order - count > 1 else 8
-    )
+    # Each half of the partial's modes reads it. The weights are made, written and read.
+    moved = (partial * (2 if count > 1 else 1) + 5 * weights) * itemsize
     around = moved * SECONDS_PER_BYTE + (2 + 2 * count) * SECONDS_PER_CALL
     on_blas = _blas_seconds(view, keeps_middle, itemsize, rank)
     on_kernel = _kernel_seconds(view, keeps_middle, itemsize, rank)
@@ -130,7 +128,8 @@ def _blas_seconds(
     narrow = 1 + 4 / view[2]
     packing = (2.2 if rank > 1 else 1) * size * SECONDS_PER_BYTE
     products = 1.1 * size / LINE_BYTES * rank * SECONDS_PER_VECTOR_PRODUCT
-    return narrow * (packing + products) + view[0] * SECONDS_PER_CALL / 20
+    writing = 2 * size * rank / (view[2] if keeps_middle else view[1]) * SECONDS_PER_BYTE
+    return narrow * (packing + products) + writing + view[0] * SECONDS_PER_CALL / 20
 
 
 def _kernel_seconds(
@@ -139,16 +138,17 @@ def _kernel_seconds(
     pages, length, columns = view
     lanes, row_bytes = LINE_BYTES // itemsize, columns * itemsize
     if keeps_middle:
-        stores = -(-pages * row_bytes // CHUNK_BYTES)
-        vectors = max(1.15, -(-rank // lanes))  # one vector per entry is bound by its loads
-        products = -(-length // 8) * 8 * vectors * (pages * (columns + 1) + 6 * stores)
-        slowdown = 1.05 + (0 if pages == 1 else 400 / row_bytes)
+        band, chunk, _ = tiling.outer_patch(pages, columns, itemsize, rank)
+        stores = -(-pages // band) * -(-columns // chunk)
+        group = tiling.best_group(rank, lanes)
+        # Below one vector per entry, the loads are the limit.
+        vectors = max(1.15 / group, tiling.vectors_per_entry(rank, lanes, group))
+        products = -(-length // 8) * 8 * vectors * (pages * (columns + 2) + 8 * group * stores)
+        reads = (1 if pages == 1 else 1.1 + 150 / row_bytes) + stores * rank / (pages * columns)
     else:
-        strips, tail = divmod(columns, DEPTH * lanes)
-        vectors = strips * DEPTH + 1.6 * -(-tail // lanes)
-        bands = -(-length // middle_blocking(row_bytes, rank)[0])
-        aliased = aliasing(row_bytes) if aliasing(row_bytes) > 0.2 else 0
-        products = pages * (length + 2 * bands) * vectors * rank * (1 + 0.15 * aliased)
-        slowdown = 1 + (0.8 if row_bytes > CHUNK_BYTES else 0.2) * aliased
-    reading = math.prod(view) * itemsize * SECONDS_PER_BYTE * slowdown
+        band, chunk, _ = tiling.middle_patch(length, columns, row_bytes, itemsize, rank)
+        vectors = -(-columns // (DEPTH // 2 * lanes)) * DEPTH // 2
+        products = pages * (length + 4 * -(-length // band)) * vectors * rank
+        reads = (1.1 if chunk == columns else 1.25) + 20 / row_bytes + rank / length
+    reading = math.prod(view) * itemsize * SECONDS_PER_BYTE * reads
     return (reading**6 + (products * SECONDS_PER_VECTOR_PRODUCT) ** 6) ** (1 / 6)

@@ -95,7 +95,7 @@ def residual_squares(
 
 
 def _compiled_squares(matrix: Array, model: Matricised) -> float:
-    from parcpd.kernels.tiles import residual_kernel  # imports LLVM
+    from parcpd.kernels.loops.residual import residual_kernel
 
     kernel, right = (
         residual_kernel(cpu.host(), matrix.dtype.name),

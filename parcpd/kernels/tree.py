@@ -93,15 +93,16 @@ class DimensionTree:
     def _make_pass(self, step: Pass, matrices: Sequence[Array], rank: int) -> Partial:
         consumed = {k: matrices[k] for k in step.contracted}
         first, *rest = consumed.values()
-        product = khatri_rao([first if self.gain == 1 else first * self.gain, *rest])
+        factors = [first if self.gain == 1 else first * self.gain, *rest]
         x = (self.block.T if self.fortran else self.block).reshape(step.view)
-        sums = self._sums.rows(rank, x.size // len(product))
+        pages, length, columns = step.view
+        sums = self._sums.rows(rank, length if step.keeps_middle else pages * columns)
         # BLAS converts the whole block, which only a small one can afford.
         compiled = step.compiled or (x.dtype != self.dtype and worth_compiling(x.size))
         if step.keeps_middle:
-            contract_outer(x, product, sums, compiled, self._weights)
+            contract_outer(x, factors, sums, compiled, self._weights)
         else:
-            contract_middle(x, product, sums.reshape(rank, len(x), -1), compiled)
+            contract_middle(x, factors, sums.reshape(rank, pages, -1), compiled, self._weights)
         return Partial(sums, step.kept, consumed)
 
     def _narrow(self, partial: Partial, mode: int, matrices: Sequence[Array]) -> Partial:

@@ -40,7 +40,7 @@ def survey(grid: Grid, block: Array) -> Survey:
 def _look(values: Array) -> Survey:
     values = values.astype(np.float64, copy=False)
     with np.errstate(all="ignore"):
-        squares = float(values @ values)
+        squares = float(np.dot(values, values))  # unlike @, it lets other threads run
     if 1e-200 < squares < math.inf:
         return Survey(math.sqrt(squares), 0, None)
     finite = values[np.isfinite(values)]

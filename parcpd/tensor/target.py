@@ -118,8 +118,8 @@ class Target:
         if self.tensor.block.size == 0:
             return 0.0, 1
         if all(probe.L is probe.A for probe in probes):
-            leaf = self.tree.leaf(mode, factors)
-            return self.rescale * float(np.vdot(leaf, (factors[mode] * weights).T)), 1
+            crossed = self.tree.leaf(mode, factors).dot(factors[mode])
+            return self.rescale * float(crossed.diagonal().dot(weights)), 1
         first, *others = (probes[k] for k in self.tree.path[0].consumed)
         if others or first.unmix is None:
             return 0.0, math.inf

@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
-from parcpd.kernels.cpu import Cpu
+from parcpd.kernels.cpu import LINE_BYTES, Cpu
 from parcpd.kernels.machine_code import target_machine
 
 INT64, INT32, BYTE = ir.IntType(64), ir.IntType(32), ir.IntType(8)
@@ -112,12 +112,25 @@ class Kernel:
     def choose(self, condition: Value, yes: Int | int, no: Int | int) -> Int:
         return Int(self.builder, self.builder.select(condition, _raw(yes), _raw(no)))
 
-    def accumulator(self) -> Value:
-        """A vector variable, set to zero here, that the compiler keeps in a register."""
+    def constant(self, number: int) -> Int:
+        return Int(self.builder, INT64(number))
+
+    def variable(self, value: Value) -> Value:
+        """A variable, set to `value` here, that the compiler keeps in a register."""
         with self.builder.goto_entry_block():
-            variable = self.builder.alloca(self.vector)
-        self.builder.store(self.zero, variable)
+            variable = self.builder.alloca(value.type)
+        self.builder.store(value, variable)
         return variable
+
+    def accumulator(self) -> Value:
+        return self.variable(self.zero)
+
+    def local_array(self, length: int) -> Pointer:
+        """On the stack, and so each thread's own."""
+        with self.builder.goto_entry_block():
+            array = self.builder.alloca(self.vector.element, length)
+        array.align = LINE_BYTES
+        return Pointer(self.builder, array, self.dtype)
 
     def add_product(self, accumulator: Value, a: Value, b: Value) -> None:
         name = f"llvm.fmuladd.v{self.lanes}{ELEMENTS[self.dtype][1]}"
@@ -128,14 +141,14 @@ class Kernel:
         """The mask that selects the first `count` lanes."""
         lanes = lanes or self.lanes
         positions = ir.VectorType(INT32, lanes)(list(range(lanes)))
-        count = count if isinstance(count, Int) else Int(self.builder, _raw(count))
+        count = count if isinstance(count, Int) else self.constant(count)
         limit = self.builder.trunc(count.at_most(lanes).value, INT32)
         return self.builder.icmp_signed("<", positions, self.repeat(limit, lanes))
 
-    def load(self, pointer: Pointer, mask: Value = None) -> Value:
+    def load(self, pointer: Pointer, mask: Value = None, lanes: int | None = None) -> Value:
         """A vector. Lanes outside `mask` are zero, and their memory is not touched."""
         element, suffix = ELEMENTS[pointer.dtype]
-        lanes = self.lanes if mask is None else mask.type.count
+        lanes = (lanes or self.lanes) if mask is None else mask.type.count
         stored = ir.VectorType(element, lanes)
         address = self.builder.bitcast(pointer.value, stored.as_pointer())
         if mask is None:
@@ -178,24 +191,33 @@ class Kernel:
     def broadcast(self, pointer: Pointer) -> Value:
         return self.repeat(self.load_one(pointer), self.lanes)
 
+    def broadcast_group(self, pointer: Pointer, count: int, mask: Value = None) -> Value:
+        """`count` neighbours, over and over."""
+        if count == 1:
+            return self.broadcast(pointer)
+        group = self.load(pointer, mask, count)
+        return self._shuffle(group, group, [lane % count for lane in range(self.lanes)])
+
     def prefetch(self, pointer: Pointer) -> None:
         address = self.builder.bitcast(pointer.value, BYTE.as_pointer())
         read, all_levels, data = INT32(0), INT32(3), INT32(1)
         self._call("llvm.prefetch.p0", ir.VoidType(), address, read, all_levels, data)
 
-    def transposed(self, vectors: Sequence[Value]) -> list[Value]:
-        """Short vectors of which number i holds lane i of each of `vectors`, a power of two."""
-        count, half = len(vectors), self.lanes // 2
-        zipped = [lane + side for lane in range(half) for side in (0, self.lanes)]
-        for _ in range(count.bit_length() - 1):
-            pairs = zip(vectors[: count // 2], vectors[count // 2 :], strict=True)
-            vectors = [
-                self._shuffle(a, b, [first + lane for lane in zipped])
-                for a, b in pairs
-                for first in (0, half)
-            ]
+    def transposed(self, vectors: Sequence[Value], group: int) -> list[Value]:
+        """Short vectors of which number i holds the sum of group i of each of `vectors`' lanes."""
+        count, sides = len(vectors), [range(side, 2 * self.lanes, 2) for side in (0, 1)]
+        for stage in range(self.lanes.bit_length() - 1):
+            pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+            evens, odds = ([self._shuffle(a, b, side) for a, b in pairs] for side in sides)
+            summing = 1 << stage < group
+            vectors = list(map(self.builder.fadd, evens, odds)) if summing else evens + odds
         pieces = [range(start, start + count) for start in range(0, self.lanes, count)]
         return [self._shuffle(vector, vector, piece) for vector in vectors for piece in pieces]
+
+    def zipped(self, a: Value, b: Value) -> Value:
+        """One vector from two half as long, with their lanes by turns."""
+        half = self.lanes // 2
+        return self._shuffle(a, b, [lane + side for lane in range(half) for side in (0, half)])
 
     def compile(self) -> bytes:
         """The finished function, as an object file."""

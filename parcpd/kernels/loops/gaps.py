@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from parcpd.kernels.cpu import Cpu
-from parcpd.kernels.jit import Kernel
+from parcpd.kernels.loops.jit import Kernel
 from parcpd.kernels.machine_code import compiled
 
 GAPS_AHEAD = 24

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from parcpd.kernels.cpu import Cpu
-from parcpd.kernels.jit import Int, Kernel, Pointer, Value
+from parcpd.kernels.loops.jit import Int, Kernel, Pointer, Value
 from parcpd.kernels.machine_code import compiled
 
 NEGLIGIBLE_PIVOT = 1e-14  # of the trace

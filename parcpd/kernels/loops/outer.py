@@ -1,0 +1,69 @@
+"""The pass that contracts the first and last of three axes, with vectors along the rank."""
+
+from __future__ import annotations
+
+from parcpd.kernels.cpu import Cpu
+from parcpd.kernels.loops.jit import Int, Kernel, Pointer, Value
+from parcpd.kernels.loops.tiles import column_tiles
+from parcpd.kernels.machine_code import compiled
+
+UNROLLED = 2
+
+
+@compiled
+def outer_kernel(cpu: Cpu, source: str, dtype: str, width: int, fetches: int, group: int) -> Kernel:
+    """out[r, j] = sum over p and q of x[p, j, q] * w[p, q, r].
+
+    A vector of `w` holds `group` values of q for each of its ranks. The weights of `band` values
+    of p and `chunk` of q stay in cache while j runs, and each tile prefetches `fetches` rows.
+    """
+    k = Kernel(cpu, dtype, [source, dtype, dtype], 10)
+    x, w, out = k.arrays
+    pages, length, columns, x_page, out_rank, rank, tiles, wide, band, chunk = k.integers
+    height, groups = cpu.tile_rows, (columns + (group - 1)) // group
+
+    def step(rows: list[Pointer], w: Pointer, g: Int, sums: list[list[Value]], mask: Value) -> None:
+        weights = [k.load(w + (g * len(sums) + c) * k.lanes) for c in range(len(sums))]
+        for i, row in enumerate(rows):
+            entries = k.broadcast_group(row + g * group, group, mask)
+            for weight, totals in zip(weights, sums, strict=True):
+                k.add_product(totals[i], entries, weight)
+
+    def along_rows(
+        rows: list[Pointer], fetched: list[Pointer], w: Pointer, sums: list[list[Value]]
+    ) -> None:
+        whole = (stop - (stop - start) % (UNROLLED * group)) // group
+        with k.loop(start // group, whole, UNROLLED) as g:
+            for row in fetched:
+                k.prefetch(row + g * group)
+            for later in range(UNROLLED):
+                step(rows, w, g + later, sums, None)
+        for row in fetched:
+            k.prefetch(row + (stop - 1))
+        with k.loop(whole, (stop + (group - 1)) // group) as g:
+            step(rows, w, g, sums, k.first_lanes(stop - g * group, group) if group > 1 else None)
+
+    def add_to_out(sums: list[Value], first_rank: Int, j: Int, earlier: Value) -> None:
+        present, totals = k.first_lanes(length - j, height), list(map(k.builder.load, sums))
+        for lane, dots in enumerate(k.transposed(totals, group)):
+            with k.builder.if_then(first_rank + lane < rank):
+                place = out + (first_rank + lane) * out_rank + j
+                k.prefetch(place + 2 * k.lanes)
+                k.store(place, k.builder.fadd(dots, k.load(place, earlier)), present)
+
+    with k.loop(0, pages, band) as first, k.loop(0, columns, chunk) as start:
+        last, stop = (first + band).at_most(pages), (start + chunk).at_most(columns)
+        with k.loop(0, length, height) as j:
+            # Rows past the end repeat the last one, and are masked out when stored.
+            offsets = [(j + i).at_most(length - 1) * columns for i in range(height)]
+            earlier = k.first_lanes(k.choose(first + start > 0, length - j, 0), height)
+            for tile, v, count in column_tiles(k, width, wide, tiles):
+                sums = [[k.accumulator() for _ in offsets] for _ in range(count)]
+                ahead = [j + height + (tile * fetches + i) % height for i in range(fetches)]
+                with k.loop(first, last) as p:
+                    page, w_page = x + p * x_page, w + (v * pages + p * count) * groups * k.lanes
+                    rows = [page + offset for offset in offsets]
+                    along_rows(rows, [page + row * columns for row in ahead], w_page, sums)
+                for c, totals in enumerate(sums):
+                    add_to_out(totals, (v + c) * (k.lanes // group), j, earlier)
+    return k

@@ -1,0 +1,122 @@
+"""How a compiled pass divides its work: ranks into register tiles, and the block into patches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from parcpd.model import Array
+from parcpd.partition import share
+
+PAGE_BYTES = 4096
+TALLEST_BAND = 64  # so that a strip stays in the level-1 cache
+WEIGHT_BYTES = 400_000  # so that they stay in the level-2 cache
+PAIRING_COST = 1.1  # of a multiply-add on pairs of entries, over one on single entries
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A range of ranks in `tiles` register tiles: `wide` of `width`, and the rest one narrower."""
+
+    ranks: slice
+    tiles: int
+    width: int
+    wide: int
+    # For each vector of packed weights: its first rank, its ranks, and its tile's first vector and
+    # number of vectors.
+    vectors: Array
+
+
+class Patch(NamedTuple):
+    band: int
+    chunk: int
+    staged: bool = False
+
+
+@lru_cache(maxsize=256)
+def middle_panels(rank: int, panel_ranks: int, widest: int) -> list[Panel]:
+    """A tile's weights are one vector for each row."""
+    return [
+        _panel(ranks, widths, [[(ranks.start + first, width)] for first, width in _spans(widths)])
+        for ranks, widths in _divided(rank, panel_ranks, 1, widest)
+    ]
+
+
+@lru_cache(maxsize=256)
+def outer_panels(rank: int, panel_ranks: int, widest: int, unit: int) -> list[Panel]:
+    """A tile is up to `widest` vectors of `unit` ranks."""
+
+    def vectors(start: int, count: int) -> list[tuple[int, int]]:
+        return [(r, min(unit, rank - r)) for r in range(start, start + count * unit, unit)]
+
+    return [
+        _panel(ranks, widths, [vectors(ranks.start + v * unit, n) for v, n in _spans(widths)])
+        for ranks, widths in _divided(rank, panel_ranks, unit, widest)
+    ]
+
+
+def vectors_per_entry(rank: int, lanes: int, group: int) -> float:
+    """The multiply-adds of the outer pass, where a vector holds `group` entries of each rank."""
+    return -(-rank * group // lanes) / group * (PAIRING_COST if group > 1 else 1)
+
+
+def best_group(rank: int, lanes: int) -> int:
+    """Pairs, if the padding that they save is worth their cost."""
+    return min(1, 2, key=lambda group: vectors_per_entry(rank, lanes, group))
+
+
+def middle_patch(length: int, columns: int, row_bytes: int, itemsize: int, rank: int) -> Patch:
+    """Long runs of few rows read fastest, and taller bands reload the sums less often.
+
+    Staging pays once enough tiles read a strip, and sooner if its rows compete for cache sets.
+    """
+    staged = rank > (12 if math.gcd(row_bytes, PAGE_BYTES) >= PAGE_BYTES // 4 else 24)
+    if rank >= 48:
+        band, chunk, whole = TALLEST_BAND, PAGE_BYTES // 2, PAGE_BYTES
+    elif rank > 16 or staged:
+        band, chunk, whole = 32, PAGE_BYTES, 2 * PAGE_BYTES
+    else:
+        band, chunk, whole = 16, PAGE_BYTES, 4 * PAGE_BYTES
+    if columns * itemsize > whole:
+        return Patch(_evened(length, band), _evened(columns, chunk // itemsize, 64), staged)
+    band = min(max(band, 8 * PAGE_BYTES // (columns * itemsize)), TALLEST_BAND)
+    return Patch(_evened(length, band), columns, staged)
+
+
+def outer_patch(pages: int, columns: int, itemsize: int, rank: int) -> Patch:
+    """Rows as long as the weights allow, or short rows from a few pages."""
+    longest = min(4 * PAGE_BYTES, max(PAGE_BYTES, WEIGHT_BYTES // rank)) // itemsize
+    band = max(1, PAGE_BYTES // (columns * itemsize))
+    return Patch(_evened(pages, band), _evened(columns, longest, 16))
+
+
+def _evened(length: int, most: int, unit: int = 1) -> int:
+    """A multiple of `unit` that cuts `length` into about equal parts, of about `most` or less."""
+    parts = -(-length // most)
+    return -(-length // (parts * unit)) * unit
+
+
+def _divided(rank: int, most: int, unit: int, widest: int) -> Iterator[tuple[slice, list[int]]]:
+    """Each panel's ranks, and the widths of its tiles in units of `unit` ranks."""
+    panels = -(-rank // most)
+    for index in range(panels):
+        units = share(-(-rank // unit), panels, index)
+        tiles = -(-(total := units.stop - units.start) // widest)
+        widths = [total // tiles + (tile < total % tiles) for tile in range(tiles)]
+        yield slice(units.start * unit, min(rank, units.stop * unit)), widths
+
+
+def _spans(widths: list[int]) -> Iterator[tuple[int, int]]:
+    return zip(accumulate(widths, initial=0), widths, strict=False)
+
+
+def _panel(ranks: slice, widths: list[int], tiles: list[list[tuple[int, int]]]) -> Panel:
+    spans = _spans([len(tile) for tile in tiles])
+    table = [(*vector, *span) for tile, span in zip(tiles, spans, strict=True) for vector in tile]
+    return Panel(ranks, len(widths), widths[0], widths.count(widths[0]), np.array(table, np.int64))
