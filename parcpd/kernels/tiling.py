@@ -77,15 +77,11 @@ def middle_patch(length: int, columns: int, row_bytes: int, itemsize: int, rank:
     Staging pays once enough tiles read a strip, and sooner if its rows compete for cache sets.
     """
     staged = rank > (12 if math.gcd(row_bytes, PAGE_BYTES) >= PAGE_BYTES // 4 else 24)
-    if rank >= 48:
-        band, chunk, whole = TALLEST_BAND, PAGE_BYTES // 2, PAGE_BYTES
-    elif rank > 16 or staged:
-        band, chunk, whole = 32, PAGE_BYTES, 2 * PAGE_BYTES
-    else:
-        band, chunk, whole = 16, PAGE_BYTES, 4 * PAGE_BYTES
-    if columns * itemsize > whole:
-        return Patch(_evened(length, band), _evened(columns, chunk // itemsize, 64), staged)
-    band = min(max(band, 8 * PAGE_BYTES // (columns * itemsize)), TALLEST_BAND)
+    band = TALLEST_BAND if rank >= 48 else 32 if staged else 8 * -(-rank // 8)
+    if columns * itemsize > 64 * PAGE_BYTES // max(band, 16):
+        chunk = min(PAGE_BYTES, 32 * PAGE_BYTES // band) // itemsize
+        return Patch(_evened(length, band), _evened(columns, chunk, 64), staged)
+    band = max(band, 16, min(8 * PAGE_BYTES // (columns * itemsize), 40))
     return Patch(_evened(length, band), columns, staged)
 
 
