@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from itertools import product
+from typing import Any
 
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]
@@ -57,6 +58,12 @@ def windows(shape: Shape, limit: int = WINDOW_ENTRIES, strides: Shape = ()) -> I
     strides = strides or tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     tile = [max(1, limit // max(1, abs(stride))) for stride in strides]
     return tiles(tuple(slice(0, length) for length in shape), tile)
+
+
+def stored_windows(block: Any, limit: int = WINDOW_ENTRIES) -> Iterator[Box]:
+    """The windows of an array that is contiguous in C or Fortran order, in the order of memory."""
+    step = 1 if block.flags.c_contiguous else -1
+    return (window[::step] for window in windows(block.shape[::step], limit))
 
 
 def choose_grid(shape: Shape, processes: int, fortran: bool = False) -> Shape:

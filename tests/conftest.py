@@ -96,3 +96,8 @@ def engine(request, monkeypatch):
     plan.plan_passes.cache_clear()
     yield request.param
     plan.plan_passes.cache_clear()
+
+
+@pytest.fixture
+def eager_compression(monkeypatch):
+    monkeypatch.setattr("parcpd.strategies.compression.CHEAPER", 0)

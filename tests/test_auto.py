@@ -15,14 +15,9 @@ from support import (
 
 import parcpd
 from parcpd.kernels import multiply
-from parcpd.strategies import core
+from parcpd.strategies import compression
 from parcpd.tensor.target import Target
-from parcpd.tensor.tucker import compress
-
-
-@pytest.fixture
-def eager_compression(monkeypatch):
-    monkeypatch.setattr(core, "CHEAPER", 0)
+from parcpd.tensor.tucker import compress, random_bases
 
 
 def phases(result):
@@ -56,7 +51,8 @@ def test_compression_keeps_a_low_rank_tensor(engine, shape, sides, order):
     for mode in 0, -1:
         grid = [1] * len(shape)
         grid[mode] = WORLD.size
-        tucker = compress(Target(spread(array, grid=grid)), sides, np.random.default_rng(0))
+        target = Target(spread(array, grid=grid))
+        tucker = compress(target, random_bases(target.layout, sides, np.random.default_rng(0)))
         expanded = tucker.core
         for basis in tucker.bases:
             expanded = np.tensordot(expanded, basis, (0, 1))
@@ -82,9 +78,10 @@ def test_the_polish_recovers_what_compression_lost(eager_compression, monkeypatc
 
     def compress_without_one_component(target, *arguments):
         tucker = compress(Target(spread(lossy)), *arguments)
-        return type(tucker)(tucker.core * np.linalg.norm(lossy) / target.norm, tucker.bases)
+        kept = np.linalg.norm(lossy) / target.norm
+        return type(tucker)(tucker.core * kept, tucker.bases, 1 - kept**2)
 
-    monkeypatch.setattr(core, "compress", compress_without_one_component)
+    monkeypatch.setattr(compression, "compress", compress_without_one_component)
     result = parcpd.cp(spread(array), 4)
     assert phases(result) == ["core", "polish"]
     assert result.history[0].rel_error > 0.1

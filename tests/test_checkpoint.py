@@ -22,7 +22,7 @@ from support import (
 
 import parcpd
 from parcpd import InputError
-from parcpd.strategies import core
+from parcpd.strategies import compression
 
 ARRAY = low_rank((12, 11, 10), 3, noise=0.05, collinearity=0.7)
 FEW_GAPS, MANY_GAPS = (
@@ -74,7 +74,7 @@ def test_resuming_does_not_repeat_sweeps_and_limits_may_change(folder):
 
 @pytest.mark.parametrize("cut", [{"max_seconds": 0}, {"max_sweeps": 1}, {"max_sweeps": 2}])
 def test_auto_resumes_around_its_core(folder, monkeypatch, cut):
-    monkeypatch.setattr(core, "CHEAPER", 0)
+    monkeypatch.setattr(compression, "CHEAPER", 0)
     array = low_rank((30, 31, 32), 3, noise=0.3)
     expected = parcpd.cp(array, 3)
     assert parcpd.cp(spread(array), 3, checkpoint=folder / "c", **cut).history[0].phase == "core"
@@ -199,7 +199,7 @@ def test_signals_save_the_work_and_exit_75(folder, name, processes):
 
 
 def test_the_search_of_a_core_advances_over_runs_that_are_each_too_short(folder, monkeypatch):
-    monkeypatch.setattr(core, "CHEAPER", 0)
+    monkeypatch.setattr(compression, "CHEAPER", 0)
     monkeypatch.setattr("parcpd.solve.watch.MEETING_SECONDS", 0)
     array, options = low_rank((30, 31, 32), 2), {"max_seconds": 0, "checkpoint": folder / "c"}
     assert any(parcpd.cp(spread(array), 2, n_starts=2, **options).converged for _ in range(40))

@@ -47,6 +47,7 @@ def reference_slices(array, model):
 )
 def test_diagnostics_match_their_formulas(monkeypatch, shape, order, dtype, scale, gaps):
     monkeypatch.setattr(residuals, "PIECE_ENTRIES", 20)
+    monkeypatch.setattr("parcpd.tensor.gaps.PIECE_ENTRIES", 20)
     rank = min(3, *shape)
     array, (weights, factors) = low_rank(shape, rank, noise=0.2), rough_model(shape, rank)
     seen = np.random.default_rng(1).random(shape) > (0 if gaps == "none" else 0.2)

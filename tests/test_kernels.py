@@ -113,6 +113,8 @@ def test_compiled_code_is_cached_and_a_damaged_or_absent_cache_does_no_harm(fold
 
     expected = run(folder)
     (file,) = (folder / "parcpd").iterdir()
-    assert run(folder, "from parcpd.kernels.loops import jit; jit.Kernel.compile = None; ") == expected
+    assert (
+        run(folder, "from parcpd.kernels.loops import jit; jit.Kernel.compile = None; ") == expected
+    )
     file.write_bytes(file.read_bytes()[:200])
     assert run(folder) == run(file / "unwritable") == expected

@@ -18,6 +18,7 @@ from parcpd import InputError
 from parcpd.defaults import METHODS
 from parcpd.kernels.khatri_rao import khatri_rao
 from parcpd.tensor import masked
+from parcpd.tensor.gaps import find_gaps
 
 pytestmark = pytest.mark.filterwarnings("ignore::parcpd.FitWarning")
 FRACTIONS = [0.05, 0.3]  # imputed, and a system per row
@@ -89,13 +90,29 @@ def test_the_missing_entries_of_an_exact_tensor_are_recovered(engine, fraction, 
     assert true_error(array, result.model) < 1e-10
 
 
-def test_a_large_tensor_with_few_gaps_is_still_compressed():
-    array = with_gaps(low_rank((170, 160, 150), 5, noise=0.05, collinearity=0.8), 0.01)
-    result = parcpd.cp(parcpd.distribute(array), 5)
+@pytest.mark.parametrize(("fraction", "order"), [(0.1, "C"), (0.4, "F")])
+def test_scattered_gaps_do_not_hide_a_weak_component_from_the_core(
+    eager_compression, fraction, order
+):
+    factors = gaussian_factors((71, 60, 53), 3)
+    clean = full(factors, np.array([1, 0.5, 0.01]))
+    noise = 1e-3 * clean.std() * np.random.default_rng(1).standard_normal(clean.shape)
+    array = np.asarray(with_gaps(clean + noise, fraction), order=order)
+    result = parcpd.cp(parcpd.distribute(array), 3)
     assert result.history[0].phase == "core"
+    assert result.sweeps < 10
     assert result.rel_error == pytest.approx(true_error(array, result.model), 1e-9)
-    assert result.rel_error < 0.05
-    assert result.sweeps < 60
+    assert true_error(clean, result.model) < 1e-4
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_gaps_in_fibres_are_told_from_scattered_ones(order):
+    array = np.asarray(with_gaps(np.ones((45, 31, 29)), 0.05), order=order)
+    assert find_gaps(spread(array)).scattered
+    for mode in range(3):
+        fibres = array.copy("K")
+        np.moveaxis(fibres, mode, 2)[::7, ::5] = np.nan
+        assert not find_gaps(spread(fibres)).scattered
 
 
 @pytest.mark.parametrize("method", METHODS)

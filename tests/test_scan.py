@@ -8,6 +8,7 @@ from support import WORLD, assert_refused, full, low_rank, run_cli, spread, true
 import parcpd
 from parcpd.diagnostics import residuals
 from parcpd.diagnostics.holdout import Holdout
+from parcpd.tensor import gaps
 
 SHAPE = (14, 15, 16)
 
@@ -25,7 +26,8 @@ def test_the_held_out_entries_depend_on_the_seed_and_not_the_layout(monkeypatch)
     assert not kept[3, 4].any()
     assert kept.mean() == pytest.approx(0.9, abs=0.02)
     assert (kept != holdout_of(as_tensor(array), 1).training.block).mean() > 0.1
-    monkeypatch.setattr(residuals, "PIECE_ENTRIES", 100)
+    for module in residuals, gaps:
+        monkeypatch.setattr(module, "PIECE_ENTRIES", 100)
     model = parcpd.CPModel(None, [np.full((n, 1), 0.5) for n in SHAPE])
     for grid in (WORLD.size, 1, 1), (1, 1, WORLD.size):
         holdout = holdout_of(spread(np.asfortranarray(array), grid=grid))

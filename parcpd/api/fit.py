@@ -70,6 +70,8 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
     require_room(tensor, checked.rank)
     with signals.deferring(checked.checkpoint is not None), sized_threads(group):
         working, gaps = _working_copy(tensor, checked, as_mask(checked.mask, tensor))
+        if gaps and isinstance(checked.method, Mahalanobis) and checked.method.correlated:
+            raise InputError("with missing entries, a Mahalanobis metric must be diagonal")
         notes = gaps.remarks() if gaps else []
         group.warn(notes)
         display = progress_display(checked.progress and group.index == 0, checked.max_sweeps)
@@ -104,17 +106,13 @@ def _working_copy(tensor: Tensor, options: Options, mask: Any) -> tuple[Tensor, 
     layout = tensor.layout
     cheap = sweep_seconds(tensor.shape, 8, options.rank) < SPLIT_SECONDS_PER_MODE * tensor.ndim
     several = options.n_starts > 1 if options.n_starts else options.method == "auto"
-    gaps = find_gaps(tensor, mask)
-    if gaps and isinstance(options.method, Mahalanobis) and options.method.correlated:
-        raise InputError("with missing entries, a Mahalanobis metric must be diagonal")
     # A callback may communicate, so it needs the processes in step.
     free = layout.group.size > 1 and layout.chosen and options.callback is None
     if not (free and tensor.size <= COPIED_ENTRIES and (cheap or several)):
-        return tensor, gaps
-    copy = replicated(tensor)
-    return copy, gaps and find_gaps(
-        copy, replicated(mask).block if isinstance(mask, Tensor) else mask
-    )
+        return tensor, find_gaps(tensor, mask)
+    copy, mask = replicated(tensor), replicated(mask).block if isinstance(mask, Tensor) else mask
+    with layout.group.sharing_failure():
+        return copy, find_gaps(copy, mask)
 
 
 def _job(target: Target, options: Options, watch: Watch) -> Job:

@@ -44,7 +44,7 @@ def consistency(observed: Observed, model: CPModel) -> float:
     duals = [np.linalg.pinv(factor).T for factor in factors]
     duals[0] /= weights / observed.norm
     excess = np.zeros((model.rank,) * len(factors))
-    for piece, residual in observed.residuals(model):
-        excess += multiply_modes(residual, {k: duals[k][span] for k, span in enumerate(piece.box)})
+    for _, box, residual, _ in observed.residuals(model):
+        excess += multiply_modes(residual, {k: duals[k][span] for k, span in enumerate(box)})
     group = observed.layout.group
     return group.broadcast(100 * (1 - float(np.square(group.sum(excess)).sum()) / model.rank))

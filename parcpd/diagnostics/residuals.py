@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from parcpd.errors import InputError
-from parcpd.kernels.reconstruct import reconstruct_into
+from parcpd.kernels.reconstruct import Matricised
 from parcpd.model import Array, CPModel, unit_columns
-from parcpd.partition import Box, shifted, windows
+from parcpd.partition import Box, shifted, stored_windows
 from parcpd.tensor.dense import Tensor
-from parcpd.tensor.gaps import find_gaps
+from parcpd.tensor.gaps import PIECE_ENTRIES, find_gaps
+from parcpd.tensor.survey import look, merged
 from parcpd.tensor.target import require_finite
 
-PIECE_ENTRIES = 1 << 18
 
-
-@dataclass(frozen=True)
-class Piece:
+class Piece(NamedTuple):
     window: Box  # within the block
     box: Box  # within the tensor
-    seen: Array
-    values: Array  # float64, over the norm of all observed entries, and 0 in the gaps
+    values: Array  # contiguous, like the block
+    gaps: Array  # indices into values.ravel("K")
 
 
 class Observed:
@@ -31,50 +29,43 @@ class Observed:
 
     def __init__(self, tensor: Tensor, mask: Tensor | Array | None = None) -> None:
         gaps, self.tensor, self.layout = find_gaps(tensor, mask), tensor, tensor.layout
-        self.remarks = gaps.remarks() if gaps else []
+        self.gaps, self.remarks = gaps, gaps.remarks() if gaps else []
         self.count = tensor.size - (gaps.count if gaps else 0)
         self.per_slice = [
             tensor.size // length - (gaps.per_slice[mode] if gaps else np.zeros(length))
             for mode, length in enumerate(tensor.shape)
         ]
-        self.mask, self.norm = None, tensor.survey.norm
         if mask is None:
             require_finite(tensor)
-        else:
-            self.mask = mask.block if isinstance(mask, Tensor) else np.asarray(mask)[tensor.slices]
-            self.norm = self._masked_norm()
+        self.norm = tensor.survey.norm if mask is None else self._masked_norm()
         if self.norm == 0:
             raise InputError("every observed entry of the tensor is zero")
 
-    def pieces(self) -> Iterator[Piece]:
-        block = self.tensor.block
-        step = 1 if block.flags.c_contiguous else -1
-        for window in (w[::step] for w in windows(block.shape[::step], PIECE_ENTRIES)):
-            values = block[window].astype(np.float64)
-            seen = ~np.isnan(values)
-            if self.mask is not None:
-                seen &= self.mask[window] != 0
-            values[~seen] = 0
-            values /= self.norm
-            yield Piece(window, shifted(window, self.layout.box), seen, values)
+    def pieces(self, scale: float) -> Iterator[Piece]:
+        """The data times `scale`, in float64, with 0 in the gaps."""
+        block, none = self.tensor.block, np.empty(0, np.intp)
+        whole = ((window, None, none) for window in stored_windows(block, PIECE_ENTRIES))
+        for window, _, gaps in self.gaps.pieces(block) if self.gaps else whole:
+            with np.errstate(over="ignore"):  # in entries that a mask hides
+                values = np.multiply(block[window], scale, dtype=np.float64)
+            values.ravel("K")[gaps] = 0
+            yield Piece(window, shifted(window, self.layout.box), values, gaps)
 
-    def residuals(self, model: CPModel) -> Iterator[tuple[Piece, Array]]:
-        """Data less model, in the pieces' units. It is 0 in a gap, as if the model filled it."""
+    def residuals(self, model: CPModel) -> Iterator[Piece]:
+        """Data less model, over the data's norm. It is 0 in a gap, as if the model filled it."""
         weights, factors = unit_columns(model)
-        for piece in self.pieces():
-            residual = np.empty_like(piece.values)
+        for piece in self.pieces(1 / self.norm):
             rows = [factor[span] for factor, span in zip(factors, piece.box, strict=True)]
-            reconstruct_into(residual, weights / self.norm, rows)
-            np.subtract(piece.values, residual, out=residual)
-            residual *= piece.seen
-            yield piece, residual
+            fitted = Matricised(piece.values, weights / self.norm, rows)
+            fitted.view(piece.values)[...] -= fitted.left @ fitted.right
+            piece.values.ravel("K")[piece.gaps] = 0
+            yield piece
 
     def _masked_norm(self) -> float:
-        """Scaled by the largest observed entry, as a mask may hide far larger ones."""
-        self.norm = 1.0
-        peak = max((float(np.abs(piece.values).max()) for piece in self.pieces()), default=0.0)
-        self.norm = max(self.layout.group.all_gather(peak)) or 1.0
-        if self.norm == np.inf:
+        """From the pieces, as a mask may hide entries far larger than the others."""
+        found = merged(
+            self.layout.group.all_gather(merged([look(p.values) for p in self.pieces(1)]))
+        )
+        if found.first_infinite:
             raise InputError("the tensor has an infinite entry that the mask does not hide")
-        squares = sum(float(np.square(piece.values).sum()) for piece in self.pieces())
-        return self.norm * float(np.sqrt(self.layout.group.sum([float(squares)])[0]))
+        return found.norm

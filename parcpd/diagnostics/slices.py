@@ -13,12 +13,14 @@ DEVIATION_PER_MAD = 1.4826  # of a normal distribution
 
 def errors_by_slice(observed: Observed, model: CPModel) -> list[Array]:
     """Collective: each slice's RMS residual over the tensor's RMS entry; NaN if it has no data."""
-    layout, modes = observed.layout, range(len(model.shape))
-    sums = [np.zeros(length) for length in model.shape]
-    for piece, residual in observed.residuals(model):
-        residual *= residual
-        for mode in modes:
-            sums[mode][piece.box[mode]] += residual.sum(tuple(k for k in modes if k != mode))
+    layout, sums = observed.layout, [np.zeros(length) for length in model.shape]
+    for _, box, residual, _ in observed.residuals(model):
+        step = -1 if residual.flags.c_contiguous else 1
+        squares = np.square(residual, out=residual).ravel("K")
+        for total, span in zip(sums[::step], box[::step], strict=True):  # the fastest mode first
+            rows = squares.reshape(-1, span.stop - span.start)
+            total[span] += np.ones(len(rows)) @ rows
+            squares = rows @ np.ones(rows.shape[1])
     return [
         np.sqrt(layout.group.sum(squares) * observed.count / np.where(counts > 0, counts, np.nan))
         for squares, counts in zip(sums, observed.per_slice, strict=True)

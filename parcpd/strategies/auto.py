@@ -6,14 +6,12 @@ A large tensor is first compressed, and the best model of its core is polished o
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from parcpd.model import CPModel
 from parcpd.solve.cost import sweep_seconds
-from parcpd.solve.methods import Method, damped_amdm
-from parcpd.solve.phases import Momentum
+from parcpd.solve.methods import Method
 from parcpd.solve.state import Run
-from parcpd.strategies import rules
+from parcpd.strategies import methods
 from parcpd.strategies.core import start_from_core
 from parcpd.strategies.job import Job
 from parcpd.strategies.search import EXACT_ERROR, SAME_ERROR, Recipe, same_error
@@ -32,15 +30,11 @@ def auto(job: Job) -> Run:
 
 def _search(job: Job, seconds: float) -> Run:
     problem, given = job.problem, isinstance(job.init, CPModel)
-    screen, finish = Momentum("momentum", rules.screened), Momentum("momentum", rules.finished)
-    polish = Momentum("polish", rules.polished)
-    direct = Method((screen,), keeps_best=True, finish=finish)
-    amdm = damped_amdm(job.rank, rules.amdm_has_done_its_part)
-    warmed = Method((amdm, screen), keeps_best=True, finish=finish)
+    direct, warmed = methods.DIRECT, methods.warmed(job.rank)
 
     def method(index: int) -> Method:
         if job.progress.runs[index].began_on_core:
-            return Method((polish,), keeps_best=True, finish=replace(finish, name="polish"))
+            return methods.POLISH
         if (given and index == 0) or problem.constraints.fixed:  # AMDM would undo a given start
             return direct
         # Each way favours its own minima. With gaps, AMDM from a random start is the less reliable.

@@ -38,6 +38,7 @@ class Progress:
     # Until the search of a core has ended, it is the work to keep, and `runs` is provisional.
     core: Progress | None = None
     core_sides: Shape = ()
+    core_guesses: int = 0  # how often the gaps were refilled to make that core
 
 
 @dataclass

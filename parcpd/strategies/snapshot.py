@@ -24,7 +24,7 @@ class Snapshot:
 
 def freeze(progress: Progress, layout: Grid, seconds: float, tol: float) -> Snapshot:
     """Collective. While a core is being searched, it is that search."""
-    arrays, sides = list[Array](), progress.core_sides
+    arrays, sides, guesses = list[Array](), progress.core_sides, progress.core_guesses
     if progress.core is not None:
         progress, layout = progress.core, Grid(ALONE, sides)
 
@@ -49,8 +49,9 @@ def freeze(progress: Progress, layout: Grid, seconds: float, tol: float) -> Snap
         }
 
     runs = [of_run(run.portable()) for run in progress.runs.values()]
-    record = {"runs": runs, "winner": progress.winner, "tally": progress.tally}
-    return Snapshot(record | {"core_sides": sides, "seconds": seconds, "tol": tol}, arrays)
+    record: dict[str, Any] = {"runs": runs, "winner": progress.winner, "tally": progress.tally}
+    record |= {"core_sides": sides, "core_guesses": guesses}
+    return Snapshot(record | {"seconds": seconds, "tol": tol}, arrays)
 
 
 def thaw(snapshot: Snapshot, layout: Grid, tol: float) -> tuple[Progress, float]:
@@ -85,7 +86,10 @@ def thaw(snapshot: Snapshot, layout: Grid, tol: float) -> tuple[Progress, float]
 
     runs = {saved["start"]: run_of(saved) for saved in record["runs"]}
     progress = Progress(runs, record["winner"], tuple(record["tally"]))
-    return Progress(core=progress, core_sides=sides) if sides else progress, record["seconds"]
+    if sides:
+        progress = Progress(core=progress, core_sides=sides)
+        progress.core_guesses = record.get("core_guesses", 0)
+    return progress, record["seconds"]
 
 
 def _all_rows(layout: Grid, stacked: Array) -> Array:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from parcpd.errors import InputError, shape_text
 from parcpd.model import Array
-from parcpd.partition import WINDOW_ENTRIES, Box, windows
+from parcpd.partition import WINDOW_ENTRIES, Box, box_shape, stored_windows
 from parcpd.tensor.dense import Tensor
 
 SUSPICIOUS = 0.8  # a mask that hides more than this is probably inverted
 SLICES_NAMED = 8
+PIECE_ENTRIES = 1 << 18
+CLUSTERED, CHANCE_PAIRS = 0.02, 20  # a fraction of the gaps, and a count
 
 
 class Gaps:
@@ -23,17 +27,21 @@ class Gaps:
     def __init__(self, tensor: Tensor, mask: Array | None = None) -> None:
         """`mask` is this process's part, nonzero where observed."""
         layout, self.tensor, self.masked = tensor.layout, tensor, mask is not None
-        self.bits: list[Array] = []
         counts = [np.zeros(length) for length in layout.block_shape]
+        packed, left_over = [], np.empty(0, bool)
         with layout.group.sharing_failure():
-            for window, values in self._pieces(tensor.block):
-                hidden = np.isnan(values)
+            for window in stored_windows(tensor.block, PIECE_ENTRIES):
+                hidden = np.isnan(tensor.block[window])
                 if mask is not None:
-                    hidden |= _hidden(self._stored(mask)[window])
-                self.bits.append(np.packbits(hidden))
-                _count(hidden, window, counts[:: self._step])
+                    hidden |= _hidden(mask[window])
+                _count(hidden, window, counts)
+                flat = np.concatenate([left_over, hidden.ravel("K")])
+                packed.append(np.packbits(flat[: (whole := len(flat) // 8 * 8)]))
+                left_over = flat[whole:]
+        self.bits = np.concatenate([*packed, np.packbits(left_over)])
         self.per_slice = [layout.all_rows(k, layout.slabs[k].sum(c)) for k, c in enumerate(counts)]
         self.count = int(self.per_slice[0].sum())
+        self.fraction = self.count / tensor.size
 
     def fractions(self, mode: int) -> Array:
         """The missing fraction of each slice."""
@@ -41,43 +49,59 @@ class Gaps:
 
     def positions(self) -> Array:
         """Flat indices into the block, in its element order."""
-        found, start = [np.empty(0, np.int64)], 0
-        for values, hidden in self._each(self.tensor.block):
-            found.append(start + np.flatnonzero(hidden))
-            start += values.size
-        return np.concatenate(found)
+        found = (
+            start + np.flatnonzero(self._at(start, count)) for _, start, count in self._spans()
+        )
+        return np.concatenate([np.empty(0, np.int64), *found])
 
     def observed(self) -> Array:
         """A boolean array laid out like the block."""
-        seen = np.empty_like(self.tensor.block, bool)
-        for values, hidden in self._each(seen):
-            np.logical_not(hidden, out=values)
-        return seen
+        block = self.tensor.block
+        seen = np.unpackbits(~self.bits, count=block.size).view(bool)
+        return seen.reshape(block.shape, order="C" if block.flags.c_contiguous else "F")
+
+    def pieces(self, block: Array) -> Iterator[tuple[Box, Array, Array]]:
+        """Windows of an array laid out like the block: each, its flat view, and its gaps there."""
+        flat = block.ravel("K")
+        for window, start, count in self._spans():
+            yield window, flat[start : start + count], np.flatnonzero(self._at(start, count))
 
     @contextmanager
     def zeroed(self) -> Iterator[Array]:
         """A writable block with zeros in the gaps: the tensor's own, restored after, or a copy."""
         in_place = self.tensor.owns_block
         block = self.tensor.block.view() if in_place else self.tensor.block.copy(order="K")
-        block.flags.writeable = True
-        saved = [
-            v[hidden] if in_place and self.masked else np.nan for v, hidden in self._each(block)
-        ]
+        block.flags.writeable, saved = True, []
         try:
-            for values, hidden in self._each(block):
-                values[hidden] = 0
+            for _, values, gaps in self.pieces(block):
+                saved += [values[gaps] if self.masked else np.nan] if in_place else []
+                values[gaps] = 0
             yield block
         finally:
-            for (values, hidden), old in zip(self._each(block), saved, strict=True):
-                values[hidden] = old
+            for old, (_, values, gaps) in zip(saved, self.pieces(block), strict=False):
+                values[gaps] = old
+
+    @cached_property
+    def scattered(self) -> bool:
+        """Collective: whether, along every mode, gaps follow gaps about as often as by chance."""
+        block = self.tensor.block
+        sums = np.zeros((block.ndim, 2))
+        for mode in np.flatnonzero(np.array(block.shape) > 1):
+            stride = block.strides[mode] // block.itemsize
+            for start in range(0, block.size - stride, WINDOW_ENTRIES):
+                count = min(WINDOW_ENTRIES, block.size - stride - start)
+                here, following = self._at(start, count), self._at(start + stride, count)
+                sums[mode] += np.count_nonzero(here), np.count_nonzero(here & following)
+        gaps, pairs = self.tensor.layout.group.sum(sums).T
+        return bool((pairs <= (self.fraction + CLUSTERED) * gaps + CHANCE_PAIRS).all())
 
     def remarks(self) -> list[str]:
         """What a user should hear before trusting a fit."""
-        notes, fraction = [], self.count / self.tensor.size
-        if self.masked and fraction > SUSPICIOUS:
+        notes = []
+        if self.masked and self.fraction > SUSPICIOUS:
             notes.append(
-                f"the mask hides {fraction:.1%} of the entries; is it inverted? It must be true, "
-                "or 1, where an entry is observed"
+                f"the mask hides {self.fraction:.1%} of the entries; is it inverted? It must be "
+                "true, or 1, where an entry is observed"
             )
         for mode in range(self.tensor.ndim):
             if empty := np.flatnonzero(self.fractions(mode) == 1).tolist():
@@ -88,20 +112,17 @@ class Gaps:
                 )
         return notes
 
-    @property
-    def _step(self) -> int:
-        return 1 if self.tensor.block.flags.c_contiguous else -1
+    def _spans(self) -> Iterator[tuple[Box, int, int]]:
+        """Each window, with its first flat index and its number of entries."""
+        start = 0
+        for window in stored_windows(self.tensor.block, PIECE_ENTRIES):
+            yield window, start, (count := math.prod(box_shape(window)))
+            start += count
 
-    def _stored(self, array: Array) -> Array:
-        return array if self._step == 1 else array.T
-
-    def _pieces(self, block: Array) -> Iterator[tuple[Box, Array]]:
-        stored = self._stored(block)
-        return ((window, stored[window]) for window in windows(stored.shape, WINDOW_ENTRIES // 4))
-
-    def _each(self, block: Array) -> Iterator[tuple[Array, Array]]:
-        for (_, values), bits in zip(self._pieces(block), self.bits, strict=True):
-            yield values, np.unpackbits(bits, count=values.size).view(bool).reshape(values.shape)
+    def _at(self, start: int, count: int) -> Array:
+        """Whether each of a range of flat indices is a gap."""
+        bits = np.unpackbits(self.bits[start // 8 :], count=start % 8 + count)
+        return bits[start % 8 :].view(bool)
 
 
 def find_gaps(tensor: Tensor, mask: Any = None) -> Gaps | None:
@@ -137,6 +158,10 @@ def _hidden(mask: Array) -> Array:
 
 
 def _count(hidden: Array, window: Box, counts: list[Array]) -> None:
-    indices = np.unravel_index(np.flatnonzero(hidden), hidden.shape)
-    for count, span, index in zip(counts, window, indices, strict=True):
-        count[span] += np.bincount(index, minlength=span.stop - span.start)
+    step = 1 if hidden.flags.c_contiguous else -1
+    flat = np.flatnonzero(hidden.ravel("K"))
+    for count, span in zip(counts[::-step], window[::-step], strict=True):
+        length = span.stop - span.start
+        slower = flat // length  # several times faster than divmod or unravel_index
+        count[span] += np.bincount(flat - slower * length, minlength=length)
+        flat = slower

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -30,21 +31,35 @@ def target_of(tensor: Tensor, gaps: Gaps | None, impute: bool = False) -> Iterat
         yield Target(tensor)
         return
     fractions = np.concatenate([gaps.fractions(mode) for mode in range(tensor.ndim)])
-    few = gaps.count <= IMPUTE_UP_TO * tensor.size
-    even = fractions[fractions < 1].max() <= IMPUTE_SLICES_UP_TO
+    few = gaps.fraction <= IMPUTE_UP_TO and fractions[fractions < 1].max() <= IMPUTE_SLICES_UP_TO
     with gaps.zeroed() as block:
-        zeroed = Tensor(tensor.layout, block, tensor.axes)
-        target = Imputed(zeroed, block, gaps) if impute or (few and even) else RowWise(zeroed, gaps)
-        target.unobserved = [gaps.fractions(mode) == 1 for mode in range(tensor.ndim)]
-        yield target
+        yield Imputed(block, gaps) if impute or few else RowWise(block, gaps)
 
 
-class Imputed(Target):
+class Masked(Target, ABC):
+    """`block` is writable, and has zeros in its gaps when it is clear."""
+
+    def __init__(self, block: Array, gaps: Gaps) -> None:
+        super().__init__(Tensor(gaps.tensor.layout, block, gaps.tensor.axes))
+        self.block, self.gaps, self.is_clear = block, gaps, True
+        self.unobserved = [gaps.fractions(mode) == 1 for mode in range(block.ndim)]
+
+    def clear(self) -> None:
+        for _, values, gaps in () if self.is_clear else self.gaps.pieces(self.block):
+            values[gaps] = 0
+        self.is_clear = True
+
+    @abstractmethod
+    def fill(self, weights: Array, factors: Sequence[Array]) -> float:
+        """Give the gaps a model's values. Returns this block's sum of their squares."""
+
+
+class Imputed(Masked):
     """Before each sweep the gaps take the model's values, which cannot raise the error."""
 
-    def __init__(self, tensor: Tensor, block: Array, gaps: Gaps) -> None:
-        super().__init__(tensor)
-        self.block, self.positions = block, gaps.positions()
+    def __init__(self, block: Array, gaps: Gaps) -> None:
+        super().__init__(block, gaps)
+        self.positions = gaps.positions()
         self.imputed: list[Array] = []
         self.imputed_squares = 0.0
 
@@ -61,8 +76,12 @@ class Imputed(Target):
         return self.positions.nbytes
 
     def clear(self) -> None:
-        self.block.ravel(order="K")[self.positions] = 0
+        super().clear()
         self.imputed, self.tree.path = [], []
+
+    def fill(self, weights: Array, factors: Sequence[Array]) -> float:
+        self.begin(weights, factors, across_sweeps=False)
+        return self.imputed_squares
 
     def _squares(self, weights: Array, factors: Sequence[Array]) -> float:
         self.begin(weights, factors, across_sweeps=False)
@@ -80,15 +99,15 @@ class Imputed(Target):
         """Returns the squared distance from the values that were there."""
         sums = fill_gaps(self.block, self.positions, weights * self.norm, factors, 1 / self.norm)
         self.imputed, self.tree.path = [weights, *factors], []
-        self.imputed_squares = sums[0]
+        self.imputed_squares, self.is_clear = sums[0], False
         return sums[1]
 
 
-class RowWise(Target):
+class RowWise(Masked):
     """Each row has its own Z: an MTTKRP of the mask with the products of pairs of columns."""
 
-    def __init__(self, tensor: Tensor, gaps: Gaps) -> None:
-        super().__init__(tensor)
+    def __init__(self, block: Array, gaps: Gaps) -> None:
+        super().__init__(block, gaps)
         self.observed = gaps.observed()
         self.mask_tree = DimensionTree(self.observed, dtype=np.float64)
         self.pairs: dict[int, tuple[Probe, Array]] = {}
@@ -97,10 +116,19 @@ class RowWise(Target):
     def begin(self, weights: Array, factors: Sequence[Array], across_sweeps: bool) -> None:
         super().begin(weights, factors, across_sweeps)
         self.mask_tree.across_sweeps = across_sweeps
+        self.clear()
+
+    def fill(self, weights: Array, factors: Sequence[Array]) -> float:
+        squares, self.is_clear = 0.0, False
+        for window, _, gaps in self.gaps.pieces(self.block):
+            rows = [factor[span] for factor, span in zip(factors, window, strict=True)]
+            squares += fill_gaps(
+                self.block[window], gaps, weights * self.norm, rows, 1 / self.norm
+            )[0]
+        return squares
 
     def working_bytes(self, rank: int) -> int:
-        block = self.tensor.block
-        return block.size + 8 * rank**2 * (sum(block.shape) + 2 * max(block.shape))
+        return rowwise_bytes(self.block, rank)
 
     def normal_equations(self, mode: int, probes: Sequence[Probe]) -> tuple[Array, Array]:
         self.last = np.empty(0), np.empty(0)  # frees the last systems before the next are made
@@ -137,6 +165,10 @@ class RowWise(Target):
         own, lengths = float(self.layout.group.index == 0), np.sqrt(np.einsum("irr->ir", Z))
         size = ((np.abs(A) * lengths).sum(axis=1) ** 2).sum()
         return [own + np.vdot(A, (A[:, None, :] @ Z)[:, 0] - 2 * M), own + size, 1]
+
+
+def rowwise_bytes(block: Array, rank: int) -> int:
+    return block.size + 8 * rank**2 * (sum(block.shape) + 2 * max(block.shape))
 
 
 @lru_cache(maxsize=4)

@@ -24,21 +24,21 @@ class Survey:
 def survey(grid: Grid, block: Array) -> Survey:
     flat = block.ravel(order="K")
 
-    def look(part: slice) -> list[Survey]:
+    def look_at(part: slice) -> list[Survey]:
         starts = range(part.start, part.stop, PIECE_ENTRIES)
-        return [_look(flat[start : start + PIECE_ENTRIES]) for start in starts]
+        return [look(flat[start : start + PIECE_ENTRIES]) for start in starts]
 
-    pieces = [p for part in in_parts(look, flat.size, flat.size, PIECE_ENTRIES) for p in part]
+    pieces = [p for part in in_parts(look_at, flat.size, flat.size, PIECE_ENTRIES) for p in part]
     where = None
     if any(piece.first_infinite for piece in pieces):
         local = np.unravel_index(np.isinf(block).argmax(), block.shape)
         where = tuple(int(i) + span.start for i, span in zip(local, grid.box, strict=True))
-    own = _merged(pieces)
-    return _merged(grid.group.all_gather(Survey(own.norm, own.missing, where)))
+    own = merged(pieces)
+    return merged(grid.group.all_gather(Survey(own.norm, own.missing, where)))
 
 
-def _look(values: Array) -> Survey:
-    values = values.astype(np.float64, copy=False)
+def look(values: Array) -> Survey:
+    values = values.ravel("K").astype(np.float64, copy=False)
     with np.errstate(all="ignore"):
         squares = float(np.dot(values, values))  # unlike @, it lets other threads run
     if 1e-200 < squares < math.inf:
@@ -49,7 +49,7 @@ def _look(values: Array) -> Survey:
     return Survey(norm, missing, (0,) if finite.size + missing < values.size else None)
 
 
-def _merged(surveys: list[Survey]) -> Survey:
+def merged(surveys: list[Survey]) -> Survey:
     return Survey(
         math.hypot(*(part.norm for part in surveys)),
         sum(part.missing for part in surveys),

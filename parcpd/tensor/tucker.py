@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from parcpd.kernels.multiply import multiply_modes
-from parcpd.model import Array
+from parcpd.kernels.reconstruct import small_reconstruction
+from parcpd.model import Array, CPModel
 from parcpd.parallel.grid import Grid
 from parcpd.partition import Shape
 from parcpd.tensor.target import Target
@@ -22,6 +24,12 @@ class Tucker:
 
     core: Array
     bases: list[Array]
+    lost: float  # the squared norm of what the core leaves out
+    observed: float = 1  # the fraction of the entries that stood for all of them
+
+    def of_whole(self, observed: float) -> Tucker:
+        """That of a tensor of which this one's had a random fraction, and zeros for the rest."""
+        return Tucker(self.core / observed, self.bases, self.lost / observed**2, observed)
 
 
 def pass_modes(shape: Shape, sides: Shape) -> tuple[list[int], list[int]]:
@@ -39,17 +47,31 @@ def shrinkage(shape: Shape, sides: Shape, modes: list[int]) -> float:
     return math.prod(shape[k] / sides[k] for k in modes)
 
 
-def compress(target: Target, sides: Shape, rng: np.random.Generator) -> Tucker:
-    """Higher-order orthogonal iteration from random bases.
+def random_bases(
+    layout: Grid, sides: Shape, rng: np.random.Generator, known: Sequence[Array] = ()
+) -> list[Array]:
+    """Orthonormal, and spanning any `known` ones."""
 
+    def basis(mode: int) -> Array:
+        columns = rng.standard_normal((layout.shape[mode], sides[mode]))
+        if known:
+            columns[:, : known[mode].shape[1]] = known[mode]
+        return _orthonormal(layout, columns)
+
+    return [basis(k) if sides[k] < n else np.eye(n) for k, n in enumerate(layout.shape)]
+
+
+def compress(
+    target: Target, start: Sequence[Array], less: CPModel | None = None, squares: float = 1
+) -> Tucker:
+    """Higher-order orthogonal iteration from the bases `start`.
+
+    It compresses X / norm minus the model `less`, and `squares` is the squared norm of that.
     A pass multiplies a few modes by their bases, and its small result improves all the others.
     """
-    layout, shape = target.layout, target.layout.shape
+    layout, shape, bases = target.layout, target.layout.shape, list(start)
+    sides = tuple(basis.shape[1] for basis in bases)
     long = [k for k, length in enumerate(shape) if sides[k] < length]
-    bases = [
-        _orthonormal(layout, rng.standard_normal((n, sides[k]))) if k in long else np.eye(n)
-        for k, n in enumerate(shape)
-    ]
 
     def multiplied(block: Array, modes: set[int]) -> Array:
         # A short mode that is cut between processes is multiplied too, to put its rows in place.
@@ -59,17 +81,20 @@ def compress(target: Target, sides: Shape, rng: np.random.Generator) -> Tucker:
     for modes, rounds in zip(pass_modes(shape, sides), (2, 1), strict=True):
         matrices = {k: bases[k][layout.box[k]] for k in modes}
         matrices[modes[0]] = matrices[modes[0]] * target.tree.gain
-        small, others = (
-            multiply_modes(target.tensor.block, matrices),
-            set(range(len(shape))) - set(modes),
-        )
+        small = multiply_modes(target.tensor.block, matrices)
+        if less is not None and small.size:
+            own = enumerate(layout.own_rows(less.factors))
+            factors = [matrices[k].T @ rows if k in modes else rows for k, rows in own]
+            small -= small_reconstruction(less.weights * target.norm, factors)
+        others = set(range(len(shape))) - set(modes)
         for mode in [k for k in long if k in others] * rounds:
             product = multiplied(small, others - {mode})
             rows = np.moveaxis(product, mode, 0).astype(np.float64, order="C") * target.rescale
             rows = rows.reshape(len(rows), math.prod(sides) // sides[mode])
             bases[mode] = _improved(layout, mode, rows, bases[mode])
     core = multiplied(product, {mode}).astype(np.float64, order="C") * target.rescale
-    return Tucker(layout.group.sum(core), bases)
+    core = layout.group.sum(core)
+    return Tucker(core, bases, squares - float(np.vdot(core, core)))
 
 
 def _improved(layout: Grid, mode: int, rows: Array, basis: Array) -> Array:

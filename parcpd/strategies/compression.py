@@ -1,0 +1,142 @@
+"""Which Tucker cores are worth making, and making them, around any gaps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from parcpd import defaults
+from parcpd.kernels.khatri_rao import hadamard
+from parcpd.kernels.plan import spare_bytes
+from parcpd.model import Array, CPModel
+from parcpd.parallel.memory import memory_per_process
+from parcpd.partition import Shape
+from parcpd.solve.cost import fit_bytes, sweep_seconds
+from parcpd.solve.driver import drive
+from parcpd.solve.methods import ALS
+from parcpd.solve.starts import model_of, starting_state
+from parcpd.solve.state import Run, State
+from parcpd.solve.sweep import Problem
+from parcpd.strategies.methods import warmed
+from parcpd.tensor.create import as_tensor
+from parcpd.tensor.masked import Masked, RowWise, rowwise_bytes
+from parcpd.tensor.target import Target
+from parcpd.tensor.tucker import Tucker, compress, pass_modes, random_bases, shrinkage
+
+SHORT = 1.25  # a mode no longer than this many times its core side is left alone
+CORE_ENTRIES, CHEAPER = 1 << 22, 3  # every process holds the core, whose sweep must be much cheaper
+SKETCH_STREAM = 1 << 30
+MOST_MISSING = 0.7
+GUESS_SWEEPS, NEGLIGIBLE_ERROR = 100, 1e-6
+
+
+@dataclass(frozen=True)
+class Guess:
+    """A model over the tensor's norm, for the gaps of `target` to take."""
+
+    target: Masked
+    model: CPModel
+    error: float
+    bases: Sequence[Array]  # of the core that it came from
+    count: int  # of the guesses so far
+
+    def suffices(self, error: float) -> bool:
+        """Whether its errors in the gaps hide nothing from a model that reaches `error`."""
+        odds = self.target.gaps.fraction / (1 - self.target.gaps.fraction)
+        return odds * self.error**2 <= max(1, 2 * odds) * max(error, self.negligible) ** 2
+
+    @property
+    def negligible(self) -> float:
+        return max(NEGLIGIBLE_ERROR, 100 * self.target.eps)
+
+
+def core_sides(shape: Shape, rank: int) -> tuple[Shape, Shape]:
+    """A tight core and a wide one. The first hides the best choice of too few components."""
+
+    def sides_for(side: int) -> Shape:
+        sides = [length if length <= SHORT * side else side for length in shape]
+        pairs = zip(sides, shape, strict=True)
+        return tuple(min(n, math.prod(sides) // n) if n < length else n for n, length in pairs)
+
+    return sides_for(rank + 2), sides_for(2 * rank + 16)
+
+
+def pays(target: Target, sides: Shape, rank: int) -> bool:
+    shape, itemsize = target.tensor.shape, target.tensor.dtype.itemsize
+    size = math.prod(shape) * itemsize
+    for modes in pass_modes(shape, sides):
+        if not modes or size / shrinkage(shape, sides, modes) > spare_bytes(size, rank):
+            return False
+    cheap = CHEAPER * sweep_seconds(sides, 8, rank) <= sweep_seconds(shape, itemsize, rank)
+    if not cheap or math.prod(sides) > CORE_ENTRIES:
+        return False
+    return not isinstance(target, RowWise) or _can_guess(target, rank)
+
+
+def first_core(target: Target, sides: Shape, rank: int, seed: int) -> tuple[Tucker, Guess | None]:
+    """Gaps take zeros. Scattered ones then take each core's model, until they hide nothing."""
+    tucker, guess = compressed(target, sides, seed), None
+    if not (isinstance(target, Masked) and _can_guess(target, rank)):
+        return tucker, None
+    rowwise = target if isinstance(target, RowWise) else RowWise(target.block, target.gaps)
+    while True:
+        target.clear()
+        model, error = _quick_model(rowwise, tucker, rank, seed)
+        if guess and target.layout.group.broadcast(guess.suffices(error)):
+            return tucker, guess
+        count = guess.count + 1 if guess else 1
+        guess = Guess(target, model, error, tucker.bases, count)
+        tucker = compressed(target, sides, seed, guess)
+
+
+def compressed(target: Target, sides: Shape, seed: int, guess: Guess | None = None) -> Tucker:
+    layout, rng = target.layout, np.random.default_rng([seed, SKETCH_STREAM])
+    if guess is None:
+        target.clear()
+        return compress(target, random_bases(layout, sides, rng))
+    # Taking away the guess's share of the tensor leaves the data's share, and no bias toward it.
+    (weights, factors), share = guess.model, guess.target.gaps.fraction
+    filled = 1 + layout.group.sum_each([guess.target.fill(weights, layout.own_rows(factors))])[0]
+    model = weights @ hadamard([factor.T @ factor for factor in factors]) @ weights
+    squares = (1 - share) * (filled - share * model) + share * guess.error**2
+    start = random_bases(layout, sides, rng, guess.bases)
+    return compress(target, start, CPModel(share * weights, factors), squares).of_whole(1 - share)
+
+
+def _can_guess(target: Masked, rank: int) -> bool:
+    """Collective. Guesses need scattered gaps, and room for a row-wise sweep."""
+    tensor, group = target.tensor, target.layout.group
+    size = fit_bytes(tensor.shape, tensor.grid, tensor.dtype.itemsize, rank)
+    size += target.working_bytes(rank) + rowwise_bytes(target.block, rank)
+    room = all(group.all_gather(size <= memory_per_process(group)))
+    return room and target.gaps.fraction <= MOST_MISSING and target.gaps.scattered
+
+
+def _quick_model(target: RowWise, tucker: Tucker, rank: int, seed: int) -> tuple[CPModel, float]:
+    """One start on the core, and a row-wise sweep.
+
+    That removes components that fit only what the gaps held, which imputing would confirm.
+    """
+    core = core_problem(target, tucker, defaults.TOL)
+    run = Run.at(starting_state(core, rank, "random", seed, 0))
+    drive(core, warmed(rank), run, GUESS_SWEEPS)
+    weights, factors = target.layout.group.broadcast(expanded(tucker, core, run.best))
+    start = State(weights, target.layout.own_rows(factors))
+    state = ALS.step(Problem(target, defaults.TOL), start, 1)
+    return CPModel(state.weights, model_of(target, state).factors), state.error
+
+
+def core_problem(whole: Target, tucker: Tucker, tol: float) -> Problem:
+    """An unconstrained fit of the core, whose loss is the error on the whole tensor."""
+    target = Target(as_tensor(tucker.core))
+    resolved = tucker.lost > 1e3 * whole.rounding
+    return Problem(target, tol, floor=math.sqrt(tucker.lost) / target.norm if resolved else 0)
+
+
+def expanded(tucker: Tucker, core: Problem, found: State) -> CPModel:
+    """A model of the core as one of the tensor over its norm."""
+    factors = [basis @ factor for basis, factor in zip(tucker.bases, found.factors, strict=True)]
+    return CPModel(found.weights * core.target.norm, factors)
