@@ -152,7 +152,7 @@ def test_unsupported_combinations_are_refused(options, message):
 
 
 def test_a_core_that_breaks_the_constraints_is_only_one_start(monkeypatch):
-    monkeypatch.setattr("parcpd.strategies.core.CHEAPER", 0)
+    monkeypatch.setattr("parcpd.strategies.compression.CHEAPER", 0)
     tensor, options = (
         parcpd.distribute(low_rank((30, 31, 32), 4)),
         {"nonnegative": [0], "max_sweeps": 60},

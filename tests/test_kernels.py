@@ -101,6 +101,9 @@ def test_reconstruction_and_residual(engine, vector_unit, shape, dtype):
         np.testing.assert_allclose(block, full(factors, weights), rtol=1e-6, atol=1e-12)
         expected = ((block - full(factors)) ** 2).sum() / 4
         assert residual_squares(block, np.ones(5), factors, 0.5) == pytest.approx(expected, 1e-12)
+        seen = np.asarray(np.random.default_rng(0).random(shape) < 0.6, order=order)
+        found = residual_squares(block, np.ones(5), factors, 1, seen)
+        assert found == pytest.approx(((block - full(factors))[seen] ** 2).sum(), 1e-12)
 
 
 def test_compiled_code_is_cached_and_a_damaged_or_absent_cache_does_no_harm(folder):

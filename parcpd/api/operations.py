@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 
 from parcpd.errors import InputError, whole_number
 from parcpd.kernels.buffers import aligned_empty
-from parcpd.kernels.reconstruct import SMALL_ENTRIES, reconstruct_into, small_reconstruction
+from parcpd.kernels.plan import worth_compiling
+from parcpd.kernels.reconstruct import reconstruct_into, small_reconstruction
 from parcpd.kernels.tree import DimensionTree
 from parcpd.model import Array, CPModel, as_model
 from parcpd.parallel.grid import Grid
@@ -80,7 +81,7 @@ def reconstruct(
 
 
 def reconstruct_locally(model: CPModel) -> Array:
-    if math.prod(model.shape) < SMALL_ENTRIES:  # done before threads could be sized
+    if not worth_compiling(math.prod(model.shape)):  # done before threads could be sized
         return small_reconstruction(model.weights, model.factors)
     return _reconstructed(model, ALONE, None, None)[1]
 

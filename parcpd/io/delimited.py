@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
 from parcpd.errors import InputError
 from parcpd.io.numbers import is_number, open_text, parsed
 from parcpd.model import Array
@@ -18,7 +16,7 @@ from parcpd.model import Array
 SEPARATORS = "\t;|,"  # a comma is last, as it may also be a decimal mark
 SAMPLE_LINES = 200
 MINUS = "\N{MINUS SIGN}"
-GAPS = ["", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"]
+GAPS = {"", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"}
 GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+") for mark in ".,"}
 
 
@@ -60,22 +58,25 @@ def find_table(path: Path) -> Table:
 
 def column_numbers(cells: Array, separator: str, name: str) -> Array:
     """NaN for the gaps. Refuses a column whose marks could be decimal or between thousands."""
-    cells = np.strings.replace(np.strings.strip(cells.astype(np.dtypes.StringDType())), MINUS, "-")
-    cells[np.isin(cells, GAPS)] = "nan"
-    commas, points = (cells[np.strings.find(cells, mark) >= 0] for mark in ",.")
-    if len(commas) and len(points):
+    words = ["nan" if word in GAPS else word for word in map(str.strip, cells.tolist())]
+    text = "".join(words)
+    if MINUS in text:
+        words = [word.replace(MINUS, "-") for word in words]
+    doubtful = "," in text or separator == ";"
+    commas, points = ([word for word in words if mark in word] if doubtful else [] for mark in ",.")
+    if commas and points:
         raise InputError(
             f"the column {name!r} has both commas and points, as in {commas[0]!r:.40} and "
             f"{points[0]!r:.40}; save it with one decimal mark and nothing between thousands"
         )
-    mark, marked = (",", commas) if len(commas) else (".", points)
+    mark, marked = (",", commas) if commas else (".", points)
     unusual = (mark == ",") != (separator == ";")
-    if unusual and len(marked) and all(map(GROUPED[mark].fullmatch, marked)):
+    if unusual and marked and all(map(GROUPED[mark].fullmatch, marked)):
         raise InputError(
             f"{marked[0]!r} in the column {name!r} could be a fraction or thousands; "
             "save it with commas between columns, decimal points and nothing between thousands"
         )
     try:
-        return parsed((np.strings.replace(cells, ",", ".") if len(commas) else cells).tolist())
+        return parsed([word.replace(",", ".") for word in words] if commas else words)
     except InputError as error:
         raise InputError(f"in the column {name!r}, {error}") from None

@@ -20,6 +20,7 @@ from parcpd.io.stored import HoldsModel, Listed, Source, Stored, require_room
 from parcpd.model import Array, Axis
 
 BYTES_PER_FILE_BYTE = 30
+SPARE_COLUMNS = 8  # spreadsheets add empty ones
 VALUE_NAMES = ("value", "values", "val")
 
 
@@ -38,7 +39,7 @@ def arrays(source: Source) -> list[Stored]:
     name = _value_name(list(columns), source.variable)
     after = list(columns)[list(columns).index(name) + 1 :]
     cells = columns.pop(name)
-    columns = {title: column for title, column in columns.items() if (column != "").any()}
+    columns = {title: column for title, column in columns.items() if any(column)}
     modes = [_mode(title, column, table.separator) for title, column in columns.items()]
     if is_number(name) and (name != "0" or any(map(_is_own_label, modes))):
         raise InputError(
@@ -76,6 +77,7 @@ def arrays(source: Source) -> list[Stored]:
 
 
 def _columns(source: Source, table: Table) -> dict[str, Array]:
+    names = [*table.names, *[""] * SPARE_COLUMNS]
     with open_text(source.path) as file, warnings.catch_warnings():
         for _ in range(table.skipped):
             file.readline()
@@ -83,25 +85,25 @@ def _columns(source: Source, table: Table) -> dict[str, Array]:
         frame = pd.read_csv(
             file,
             sep=table.separator,
-            names=range(len(table.names) + 8),  # spreadsheets add empty columns
+            names=range(len(names)),
             index_col=False,
-            dtype=object,
+            # As categories, empty columns cost next to nothing.
+            dtype={k: object if name or k == 0 else "category" for k, name in enumerate(names)},
             na_filter=False,
             skipinitialspace=True,
         )
-    cells = frame.to_numpy()
-    filled = cells != ""
-    rows, columns = filled.any(axis=1), {}
+    filled = [np.asarray(frame[k].values != "") for k in frame]
+    rows, columns = np.any(filled, axis=0), {}
     if not rows.any():
         raise InputError("it has a header but no rows")
-    for k, name in enumerate([*table.names, *[""] * 8]):
+    for k, name in enumerate(names):
         if name in columns:
             raise InputError(f"it has two columns named {name!r}")
         if name:
-            columns[name] = cells[rows, k]
-        elif filled[:, k].any() and (k or len(set(cells[rows, 0])) < rows.sum()):  # not row names
-            row = cells[filled[:, k].argmax()]
-            raise InputError(f"column {k + 1} has no name, but is filled in {_row_text(row)}")
+            columns[name] = frame[k].to_numpy()[rows]
+        elif filled[k].any() and (k or not frame[0][rows].is_unique):  # not row names
+            row = ", ".join(filter(None, map(str, frame.iloc[filled[k].argmax()])))
+            raise InputError(f"column {k + 1} has no name, but is filled in the row {row!r:.80}")
     return columns
 
 
@@ -199,7 +201,3 @@ def _check_no_repeats(modes: list[Mode]) -> None:
         row = repeated.argmax()
         labels = (f"{a.name}={(a.labels or a.values or [])[i[row]]}" for a, _, i in modes)
         raise InputError(f"it lists {', '.join(labels)} more than once")
-
-
-def _row_text(cells: Array) -> str:
-    return f"the row {', '.join(filter(None, cells))!r:.80}"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from parcpd.kernels import cpu
+from parcpd.kernels.buffers import addresses
 from parcpd.kernels.plan import worth_compiling
 from parcpd.kernels.reconstruct import Matricised
 from parcpd.kernels.workers import in_parts
@@ -39,7 +40,7 @@ def fill_gaps(
     def run(part: slice) -> Array:
         sums = np.array([0, 0, scale], np.float64)
         arrays = flat, positions[part], model.left, right, sums
-        kernel(*(array.ctypes.data for array in arrays), part.stop - part.start, *right.shape)
+        kernel(*addresses(*arrays), part.stop - part.start, *right.shape)
         return sums[:2]
 
     return np.sum(in_parts(run, len(positions), 16 * len(positions)), axis=0)

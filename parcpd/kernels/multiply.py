@@ -31,10 +31,7 @@ def multiply_modes(block: Array, matrices: dict[int, Array]) -> Array:
         for mode in modes:
             block, compiled = _multiply(block, mode, matrices[mode], compiled), False
         return block
-    out, step = (
-        np.zeros(shape, block.dtype),
-        max(1, block.shape[slowest] * SLAB_BYTES // first_bytes),
-    )
+    out, step = None, max(1, block.shape[slowest] * SLAB_BYTES // first_bytes)
     for start in range(0, block.shape[slowest], step):
         rows = slice(start, start + step)
         where = (slice(None),) * slowest + (rows,)
@@ -42,7 +39,10 @@ def multiply_modes(block: Array, matrices: dict[int, Array]) -> Array:
         for mode in modes:
             matrix = matrices[mode][rows] if mode == slowest else matrices[mode]
             slab = _multiply(slab, mode, matrix, compiled and mode == modes[0])
+        if out is None:
+            out = np.zeros_like(slab, shape=shape)  # in its order of axes
         out[() if slowest in matrices else where] += slab
+    assert out is not None
     return out
 
 

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
 
 from parcpd.kernels import cpu
-from parcpd.kernels.buffers import Scratch
+from parcpd.kernels.buffers import Scratch, addresses
 from parcpd.kernels.khatri_rao import khatri_rao, optimal_split
 from parcpd.kernels.plan import worth_compiling
 from parcpd.kernels.workers import in_parts
 from parcpd.model import Array
-from parcpd.partition import Box, tiles
+from parcpd.partition import windows
 from parcpd.stopwatch import counts_as
 
 T = TypeVar("T")
 
-SMALL_ENTRIES = 1 << 21
-TILE_ENTRIES, TILE_COLUMNS = 1 << 15, 512  # a tile stays in the level-2 cache
-LOW_RANK = 32  # above it, packing the halves for BLAS costs more than leaving that cache
+TILE_ENTRIES = 1 << 15  # a tile stays in the level-2 cache
+RIGHT_BYTES, LONGEST_CHUNK = 1 << 19, 512
 
 
 def halves(weights: Array, factors: Sequence[Array]) -> tuple[Array, Array]:
@@ -46,24 +46,37 @@ class Matricised:
     def view(self, block: Array) -> Array:
         return (block.T if self.fortran else block).reshape(self.shape)
 
-    def entries(self, tile: Box, out: Array | None = None) -> Array:
-        return np.matmul(self.left[tile[0]], self.right[:, tile[1]], out=out)
+    def in_parts(self, work: Callable[[slice, list[int], list[int]], T]) -> list[T]:
+        """Call `work` on ranges of rows, with the halves' addresses and a kernel's integers."""
+        right = Scratch(np.float64).rows(*self.right.shape)
+        right[...] = self.right
+        chunk = min(max(RIGHT_BYTES // (8 * len(right)) // 32, 1) * 32, LONGEST_CHUNK)
 
-    def each_tile(self, work: Callable[[Box], T]) -> list[T]:
-        rows, columns = self.shape
-        entries = TILE_ENTRIES * (1 if len(self.right) <= LOW_RANK else 8)
-        width = min(columns, max(TILE_COLUMNS, entries // rows))
-        boxes = list(tiles((slice(0, rows), slice(0, columns)), (entries // width, width)))
-        parts = in_parts(lambda part: list(map(work, boxes[part])), len(boxes), rows * columns)
-        return [value for part in parts for value in part]
+        def run(rows: slice) -> T:
+            sizes = [
+                rows.stop - rows.start,
+                self.shape[1],
+                len(right),
+                right.strides[0] // 8,
+                chunk,
+            ]
+            return work(rows, addresses(self.left[rows], right), sizes)
+
+        return in_parts(run, self.shape[0], math.prod(self.shape))
 
 
 def reconstruct_into(block: Array, weights: Array, factors: Sequence[Array]) -> None:
     """Overwrite a contiguous block with the model."""
-    if block.size:
-        model = Matricised(block, weights, factors)
-        matrix = model.view(block)
-        model.each_tile(lambda tile: model.entries(tile, out=matrix[tile]))
+    if block.size == 0:
+        return
+    model = Matricised(block, weights, factors)
+    if worth_compiling(block.size):
+        from parcpd.kernels.loops.model import reconstruction_kernel
+
+        kernel, x = reconstruction_kernel(cpu.host(), block.dtype.name), model.view(block)
+        model.in_parts(lambda rows, halves, sizes: kernel(*addresses(x[rows]), *halves, *sizes))
+    else:
+        np.matmul(model.left, model.right, out=model.view(block))
 
 
 @counts_as("contraction")
@@ -78,36 +91,27 @@ def residual_squares(
     if block.size == 0:
         return 0.0
     model = Matricised(block, weights, factors)
-    matrix, squares_in_range = model.view(block), 1e-100 < scale < 1e100
-    if squares_in_range and observed is None and worth_compiling(block.size):
-        return _compiled_squares(matrix, model) * scale**2
-
-    def squares(tile: Box) -> float:
-        residual = model.entries(tile)
+    matrix, seen = model.view(block), None if observed is None else model.view(observed)
+    if worth_compiling(block.size) and 1e-100 < scale < 1e100:  # the kernel squares unscaled
+        return _compiled_squares(model, matrix, seen) * scale**2
+    total = 0.0
+    for tile in windows(matrix.shape, TILE_ENTRIES):
+        residual = model.left[tile[0]] @ model.right[:, tile[1]]
         residual -= matrix[tile]
-        if observed is not None:
-            residual *= model.view(observed)[tile]
-        if not squares_in_range:
-            residual *= scale
-        return float(np.vdot(residual, residual))
-
-    return sum(model.each_tile(squares)) * (scale**2 if squares_in_range else 1)
+        residual *= scale if seen is None else scale * seen[tile]
+        total += float(np.vdot(residual, residual))
+    return total
 
 
-def _compiled_squares(matrix: Array, model: Matricised) -> float:
-    from parcpd.kernels.loops.residual import residual_kernel
+def _compiled_squares(model: Matricised, matrix: Array, seen: Array | None) -> float:
+    from parcpd.kernels.loops.model import residual_kernel
 
-    kernel, right = (
-        residual_kernel(cpu.host(), matrix.dtype.name),
-        Scratch(np.float64).rows(*model.right.shape),
-    )
-    right[...] = model.right
-    chunk = TILE_COLUMNS if len(right) <= 128 else TILE_COLUMNS // 4
+    kernel = residual_kernel(cpu.host(), matrix.dtype.name, seen is not None)
 
-    def run(rows: slice) -> float:
-        x, lanes = matrix[rows], np.zeros(cpu.LINE_BYTES // 8)
-        addresses = (array.ctypes.data for array in (x, model.left[rows], right, lanes))
-        kernel(*addresses, *x.shape, len(right), right.strides[0] // 8, chunk)
+    def run(rows: slice, halves: list[int], sizes: list[int]) -> float:
+        lanes = np.zeros(cpu.LINE_BYTES // 8)
+        x, out, mask = addresses(matrix[rows], lanes, lanes if seen is None else seen[rows])
+        kernel(x, *halves, out, mask, *sizes)
         return float(lanes.sum())
 
-    return sum(in_parts(run, len(matrix), matrix.size))
+    return sum(model.in_parts(run))

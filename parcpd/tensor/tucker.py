@@ -89,7 +89,8 @@ def compress(
         others = set(range(len(shape))) - set(modes)
         for mode in [k for k in long if k in others] * rounds:
             product = multiplied(small, others - {mode})
-            rows = np.moveaxis(product, mode, 0).astype(np.float64, order="C") * target.rescale
+            rows = np.moveaxis(product, mode, 0)
+            rows = np.multiply(rows, target.rescale, dtype=np.float64, order="C")
             rows = rows.reshape(len(rows), math.prod(sides) // sides[mode])
             bases[mode] = _improved(layout, mode, rows, bases[mode])
     core = multiplied(product, {mode}).astype(np.float64, order="C") * target.rescale
@@ -99,9 +100,14 @@ def compress(
 
 def _improved(layout: Grid, mode: int, rows: Array, basis: Array) -> Array:
     """One subspace iteration on a matrix of which each process holds a term of its own rows."""
-    right = _orthonormal(layout, layout.group.sum(rows.T @ basis[layout.box[mode]]))
-    image = np.zeros((len(basis), right.shape[1]))
-    image[layout.box[mode]] = rows @ right
+    right = layout.group.sum(basis[layout.box[mode]].T @ rows)
+    # A shifted Cholesky QR keeps weak directions from rounding. Being triangular, it leaves the
+    # new basis as it is, on which the checkpoint of a core's search relies.
+    gram = right @ right.T
+    lower = np.linalg.cholesky(gram + (1e-13 * gram.trace() + 1e-300) * np.eye(len(gram)))
+    right = layout.group.copy_root(np.linalg.inv(lower)) @ right
+    image = np.zeros(basis.shape)
+    image[layout.box[mode]] = rows @ right.T
     return _orthonormal(layout, layout.group.sum(image))
 
 

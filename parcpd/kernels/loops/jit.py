@@ -159,11 +159,14 @@ class Kernel:
         return self._widened(pointer, vector, ir.VectorType(self.vector.element, lanes))
 
     def store(self, pointer: Pointer, vector: Value, mask: Value = None) -> None:
+        element, suffix = ELEMENTS[pointer.dtype]
+        if pointer.dtype != self.dtype:
+            vector = self.builder.fptrunc(vector, ir.VectorType(element, vector.type.count))
         address = self.builder.bitcast(pointer.value, vector.type.as_pointer())
         if mask is None:
             self.builder.store(vector, address, align=1)
         else:
-            name = f"llvm.masked.store.v{vector.type.count}{ELEMENTS[self.dtype][1]}.p0"
+            name = f"llvm.masked.store.v{vector.type.count}{suffix}.p0"
             self._call(name, ir.VoidType(), vector, address, INT32(1), mask)
 
     def load_one(self, pointer: Pointer) -> Value:
