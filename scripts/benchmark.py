@@ -6,6 +6,8 @@ parcpd runs as one process per core and as one process with threads. PLANC runs 
 core, cut along its first mode and along its last, and keeps the better time. The other peers run
 with threads, and are left out if they are not installed. Add :F or :float32 to a case for the
 libraries that tell those apart.
+
+--avx2 needs OPENBLAS_CORETYPE=Haswell in the environment, and the other runs need it unset.
 """
 
 import argparse
@@ -22,6 +24,8 @@ from pathlib import Path
 import numpy as np
 from common import best_seconds, panels, parse_case, print_table, save
 from threadpoolctl import threadpool_info, threadpool_limits
+
+from parcpd.kernels.buffers import aligned_empty
 
 CASES = [
     "400x400x400:10", "400x400x400:32", "400x400x400:128", "100x100x100x100:10",
@@ -57,7 +61,8 @@ def planc_seconds(binary, case):
 
 def roofline():
     """Bytes read and float64 flops per second, over all cores."""
-    vectors, square = np.ones((CORES, 60_000_000)), np.ones((2000, 2000))
+    vectors, square = aligned_empty((CORES, 60_000_000), float), np.ones((2000, 2000))
+    vectors[:] = 1
     with threadpool_limits(1), ThreadPoolExecutor(CORES) as pool:
         reading = best_seconds(lambda: list(pool.map(np.dot, vectors, vectors)), 5)
         multiplying = best_seconds(
@@ -94,10 +99,11 @@ def main():
         "--blas", default="", help="a current OpenBLAS for pygenten; its own is old"
     )
     parser.add_argument("--peers", default="pygenten,pyttb,tensorly")
+    parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
     parser.add_argument("--plot", action="store_true", help="redraw the figure in docs/")
     arguments = parser.parse_args()
-    if "OPENBLAS_CORETYPE" in os.environ:
-        sys.exit("unset OPENBLAS_CORETYPE: it slows the peers")
+    if os.environ.get("OPENBLAS_CORETYPE") != ("Haswell" if arguments.avx2 else None):
+        sys.exit("OPENBLAS_CORETYPE must be Haswell with --avx2, and unset without it")
     bandwidth, flops = roofline()
     kernel = threadpool_info()[0].get("architecture")
     print(f"{CORES} cores, {kernel} BLAS: {bandwidth / 1e9:.0f} GB/s, {flops / 1e9:.0f} GFLOP/s")

@@ -12,7 +12,10 @@ from common import best_seconds, parse_case
 
 def parcpd_sweeps(array, rank):
     import parcpd
+    from parcpd.kernels import cpu
 
+    if os.environ.get("OPENBLAS_CORETYPE") == "Haswell":
+        cpu.host = lambda: cpu.Cpu("haswell", "+avx2,+fma")
     order = "C" if array.flags.c_contiguous else "F"
     tensor = parcpd.from_function(array.shape, lambda slices: array[slices].copy(order))
     return lambda n: parcpd.cp(tensor, rank, method="als", tol=0, max_sweeps=n)
@@ -48,7 +51,7 @@ if __name__ == "__main__":
     sweeps = globals()[f"{library}_sweeps"](
         np.asfortranarray(array) if "F" in flags else array, rank
     )
-    extra, repeats = (12, 3) if library == "parcpd" else (3, 2)  # the others take far longer
+    extra, repeats = (12, 3) if library == "parcpd" else (4, 2)  # the others take far longer
     sweeps(2 if library == "parcpd" else 1)
     short, long = (best_seconds(lambda n=n: sweeps(n), repeats) for n in (1, 1 + extra))
     sys.stdout.write(f"seconds {(long - short) / extra}\n")

@@ -105,6 +105,15 @@ def test_scattered_gaps_do_not_hide_a_weak_component_from_the_core(
     assert true_error(clean, result.model) < 1e-4
 
 
+def test_a_band_of_gaps_does_not_show_in_the_core(eager_compression):
+    array = low_rank((60, 61, 62), 3, noise=0.01)
+    array[:, np.abs(np.subtract.outer(np.arange(61), np.arange(62))) < 8] = np.nan
+    result = parcpd.cp(parcpd.distribute(array), 3)
+    assert result.history[0].phase == "core"
+    assert result.history[0].rel_error < 0.0102
+    assert result.rel_error == pytest.approx(true_error(array, result.model), 1e-9)
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_gaps_in_fibres_are_told_from_scattered_ones(order):
     array = np.asarray(with_gaps(np.ones((45, 31, 29)), 0.05), order=order)

@@ -77,7 +77,7 @@ def pays(target: Target, sides: Shape, rank: int) -> bool:
 
 
 def first_core(target: Target, sides: Shape, rank: int, seed: int) -> tuple[Tucker, Guess | None]:
-    """Gaps take zeros. Scattered ones then take each core's model, until they hide nothing."""
+    """Gaps take zeros, and then each core's model, until they hide nothing."""
     tucker, guess = compressed(target, sides, seed), None
     if not (isinstance(target, Masked) and _can_guess(target, rank)):
         return tucker, None
@@ -97,8 +97,9 @@ def compressed(target: Target, sides: Shape, seed: int, guess: Guess | None = No
     if guess is None:
         target.clear()
         return compress(target, random_bases(layout, sides, rng))
-    # Taking away the guess's share of the tensor leaves the data's share, and no bias toward it.
-    (weights, factors), share = guess.model, guess.target.gaps.fraction
+    # Scattered gaps are a known share of everything. Taking it away leaves no bias to the guess.
+    (weights, factors), gaps = guess.model, guess.target.gaps
+    share = gaps.fraction if gaps.scattered else 0
     filled = 1 + layout.group.sum_each([guess.target.fill(weights, layout.own_rows(factors))])[0]
     model = weights @ hadamard([factor.T @ factor for factor in factors]) @ weights
     squares = (1 - share) * (filled - share * model) + share * guess.error**2
@@ -107,12 +108,12 @@ def compressed(target: Target, sides: Shape, seed: int, guess: Guess | None = No
 
 
 def _can_guess(target: Masked, rank: int) -> bool:
-    """Collective. Guesses need scattered gaps, and room for a row-wise sweep."""
+    """Collective. Guesses need enough data, and room for a row-wise sweep."""
     tensor, group = target.tensor, target.layout.group
     size = fit_bytes(tensor.shape, tensor.grid, tensor.dtype.itemsize, rank)
     size += target.working_bytes(rank) + rowwise_bytes(target.block, rank)
     room = all(group.all_gather(size <= memory_per_process(group)))
-    return room and target.gaps.fraction <= MOST_MISSING and target.gaps.scattered
+    return room and target.gaps.fraction <= MOST_MISSING
 
 
 def _quick_model(target: RowWise, tucker: Tucker, rank: int, seed: int) -> tuple[CPModel, float]:

@@ -46,8 +46,8 @@ def start_from_core(job: Job, search: Callable[[Job, float], Run]) -> None:
     if not (trusted or job.watch.stop) and compression.pays(target, wide, job.rank):
         tucker = compression.compressed(target, wide, job.seed, guess)
         core, found, trusted = _search_core(job, tucker, search)
-        # It had room for what the tensor holds, unless gaps took that.
-        trusted |= not isinstance(target, Masked) or guess is not None
+        # It had room for what the tensor holds, unless the values in the gaps favour one model.
+        trusted |= guess.target.gaps.scattered if guess else not isinstance(target, Masked)
     state = _expanded(problem, tucker, core.problem, found)
     if guess:
         trusted &= guess.suffices(GUESS_MARGIN * state.error)
