@@ -17,7 +17,7 @@ import parcpd
 from parcpd.kernels import multiply
 from parcpd.strategies import compression
 from parcpd.tensor.target import Target
-from parcpd.tensor.tucker import compress, random_bases
+from parcpd.tensor.tucker import compress
 
 
 def phases(result):
@@ -51,8 +51,7 @@ def test_compression_keeps_a_low_rank_tensor(engine, shape, sides, order):
     for mode in 0, -1:
         grid = [1] * len(shape)
         grid[mode] = WORLD.size
-        target = Target(spread(array, grid=grid))
-        tucker = compress(target, random_bases(target.layout, sides, np.random.default_rng(0)))
+        tucker = compress(Target(spread(array, grid=grid)), sides, np.random.default_rng(0))
         expanded = tucker.core
         for basis in tucker.bases:
             expanded = np.tensordot(expanded, basis, (0, 1))

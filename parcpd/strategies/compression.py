@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from parcpd import defaults
 from parcpd.kernels.khatri_rao import hadamard
 from parcpd.kernels.plan import spare_bytes
-from parcpd.model import Array, CPModel
+from parcpd.model import CPModel
 from parcpd.parallel.memory import memory_per_process
 from parcpd.partition import Shape
 from parcpd.solve.cost import fit_bytes, sweep_seconds
@@ -21,16 +20,18 @@ from parcpd.solve.starts import model_of, starting_state
 from parcpd.solve.state import Run, State
 from parcpd.solve.sweep import Problem
 from parcpd.strategies.methods import warmed
+from parcpd.strategies.search import SAME_ERROR
 from parcpd.tensor.create import as_tensor
 from parcpd.tensor.masked import Masked, RowWise, rowwise_bytes
 from parcpd.tensor.target import Target
-from parcpd.tensor.tucker import Tucker, compress, pass_modes, random_bases, shrinkage
+from parcpd.tensor.tucker import Tucker, compress, pass_modes, shrinkage
 
 SHORT = 1.25  # a mode no longer than this many times its core side is left alone
 CORE_ENTRIES, CHEAPER = 1 << 22, 3  # every process holds the core, whose sweep must be much cheaper
 SKETCH_STREAM = 1 << 30
 MOST_MISSING = 0.7
-GUESS_SWEEPS, NEGLIGIBLE_ERROR = 100, 1e-6
+GUESS_SWEEPS, MOST_GUESSES, NEGLIGIBLE_ERROR = 100, 8, 1e-6
+SUPPORTED = 0.7  # of the share of a component that is observed on average
 
 
 @dataclass(frozen=True)
@@ -38,19 +39,16 @@ class Guess:
     """A model over the tensor's norm, for the gaps of `target` to take."""
 
     target: Masked
+    rowwise: RowWise  # on the same block
     model: CPModel
     error: float
-    bases: Sequence[Array]  # of the core that it came from
     count: int  # of the guesses so far
 
-    def suffices(self, error: float) -> bool:
-        """Whether its errors in the gaps hide nothing from a model that reaches `error`."""
+    def hides(self, error: float) -> float:
+        """What its flaws put in the gaps, over the squared `error` of a better model."""
         odds = self.target.gaps.fraction / (1 - self.target.gaps.fraction)
-        return odds * self.error**2 <= max(1, 2 * odds) * max(error, self.negligible) ** 2
-
-    @property
-    def negligible(self) -> float:
-        return max(NEGLIGIBLE_ERROR, 100 * self.target.eps)
+        error = max(error, NEGLIGIBLE_ERROR, 100 * self.target.eps)
+        return odds * ((self.error / error) ** 2 - 1)
 
 
 def core_sides(shape: Shape, rank: int) -> tuple[Shape, Shape]:
@@ -82,29 +80,29 @@ def first_core(target: Target, sides: Shape, rank: int, seed: int) -> tuple[Tuck
     if not (isinstance(target, Masked) and _can_guess(target, rank)):
         return tucker, None
     rowwise = target if isinstance(target, RowWise) else RowWise(target.block, target.gaps)
-    while True:
+    for count in range(1, MOST_GUESSES + 1):
         target.clear()
         model, error = _quick_model(rowwise, tucker, rank, seed)
-        if guess and target.layout.group.broadcast(guess.suffices(error)):
-            return tucker, guess
-        count = guess.count + 1 if guess else 1
-        guess = Guess(target, model, error, tucker.bases, count)
+        if guess and target.layout.group.broadcast(guess.hides(error) <= 2 * SAME_ERROR):
+            break
+        guess = Guess(target, rowwise, model, error, count)
         tucker = compressed(target, sides, seed, guess)
+    return tucker, guess
 
 
 def compressed(target: Target, sides: Shape, seed: int, guess: Guess | None = None) -> Tucker:
     layout, rng = target.layout, np.random.default_rng([seed, SKETCH_STREAM])
     if guess is None:
         target.clear()
-        return compress(target, random_bases(layout, sides, rng))
+        return compress(target, sides, rng)
     # Scattered gaps are a known share of everything. Taking it away leaves no bias to the guess.
     (weights, factors), gaps = guess.model, guess.target.gaps
     share = gaps.fraction if gaps.scattered else 0
     filled = 1 + layout.group.sum_each([guess.target.fill(weights, layout.own_rows(factors))])[0]
     model = weights @ hadamard([factor.T @ factor for factor in factors]) @ weights
     squares = (1 - share) * (filled - share * model) + share * guess.error**2
-    start = random_bases(layout, sides, rng, guess.bases)
-    return compress(target, start, CPModel(share * weights, factors), squares).of_whole(1 - share)
+    less = CPModel(share * weights, factors)
+    return compress(target, sides, rng, less, squares).of_whole(1 - share)
 
 
 def _can_guess(target: Masked, rank: int) -> bool:
@@ -117,9 +115,9 @@ def _can_guess(target: Masked, rank: int) -> bool:
 
 
 def _quick_model(target: RowWise, tucker: Tucker, rank: int, seed: int) -> tuple[CPModel, float]:
-    """One start on the core, and a row-wise sweep.
+    """One start on the core and a row-wise sweep, less any components that live in the gaps.
 
-    That removes components that fit only what the gaps held, which imputing would confirm.
+    Those fit only what the gaps held, and imputing them would confirm them.
     """
     core = core_problem(target, tucker, defaults.TOL)
     run = Run.at(starting_state(core, rank, "random", seed, 0))
@@ -127,7 +125,10 @@ def _quick_model(target: RowWise, tucker: Tucker, rank: int, seed: int) -> tuple
     weights, factors = target.layout.group.broadcast(expanded(tucker, core, run.best))
     start = State(weights, target.layout.own_rows(factors))
     state = ALS.step(Problem(target, defaults.TOL), start, 1)
-    return CPModel(state.weights, model_of(target, state).factors), state.error
+    supported = target.support(state.factors) >= SUPPORTED
+    weights = state.weights * supported
+    error = state.error if supported.all() else target.error(weights, state.factors)
+    return CPModel(weights, model_of(target, state).factors), error
 
 
 def core_problem(whole: Target, tucker: Tucker, tol: float) -> Problem:

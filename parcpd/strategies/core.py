@@ -5,25 +5,48 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from parcpd import defaults
 from parcpd.model import CPModel
+from parcpd.partition import Shape
 from parcpd.solve.cost import sweep_seconds
 from parcpd.solve.starts import feasible_state
 from parcpd.solve.state import Run, State
 from parcpd.solve.stopping import EXACT, is_exact
 from parcpd.solve.sweep import HISTORY_PRECISION, Problem
 from parcpd.strategies import compression
+from parcpd.strategies.compression import Guess
 from parcpd.strategies.job import Job
 from parcpd.strategies.rules import EXACT_SLACK
 from parcpd.strategies.search import SAME_ERROR, Progress
 from parcpd.tensor.masked import Masked
-from parcpd.tensor.target import Target
 from parcpd.tensor.tucker import Tucker
 
 LEAST_SECONDS, FULL_SWEEPS = 0.5, 10  # the time allowed for starts on the core is the larger
 NOISE_MARGIN = 5
-CLIPPING_MARGIN, GUESS_MARGIN = 1.1, 1.5
+CLIPPING_MARGIN = 1.1
+WELL_SUPPORTED = 0.9
+
+
+class CoreFit(NamedTuple):
+    tucker: Tucker
+    job: Job
+    found: State
+
+    @property
+    def noise(self) -> float:
+        """The most that noise is taken to add to the core's squared error."""
+        share = self.tucker.core.size / math.prod(len(basis) for basis in self.tucker.bases)
+        return NOISE_MARGIN * share * self.job.problem.floor**2
+
+    def leaves_only_noise(self, rounding: float) -> bool:
+        negligible = 2 * SAME_ERROR * self.job.problem.floor**2
+        return self.found.error**2 <= max(negligible, self.noise) + 1e3 * rounding
+
+    def has_idle_component(self) -> bool:
+        """One that fits only noise, perhaps for want of a faint one that the core has missed."""
+        return bool(self.found.weights.min() ** 2 < self.noise)
 
 
 def start_from_core(job: Job, search: Callable[[Job, float], Run]) -> None:
@@ -32,43 +55,61 @@ def start_from_core(job: Job, search: Callable[[Job, float], Run]) -> None:
     That start is the winner unless the core leaves doubt, in which case others may follow it.
     """
     problem, target, progress = job.problem, job.problem.target, job.progress
-    tight, wide = compression.core_sides(target.tensor.shape, job.rank)
+    sides = compression.core_sides(target.tensor.shape, job.rank)
     given = isinstance(job.init, CPModel)
-    if given or job.max_sweeps == 0 or not compression.pays(target, tight, job.rank):
+    if given or job.max_sweeps == 0 or not compression.pays(target, sides[0], job.rank):
         return
-    tucker, guess = compression.first_core(target, tight, job.rank, job.seed)
-    guesses = guess.count if guess else 0
-    if progress.core_guesses != guesses:  # what was saved is the search of another core
-        progress.core, progress.core_sides, progress.core_guesses = None, (), guesses
-    trusted = False
-    if progress.core_sides in ((), tight):
-        core, found, trusted = _search_core(job, tucker, search)
-    if not (trusted or job.watch.stop) and compression.pays(target, wide, job.rank):
-        tucker = compression.compressed(target, wide, job.seed, guess)
-        core, found, trusted = _search_core(job, tucker, search)
-        # It had room for what the tensor holds, unless the values in the gaps favour one model.
-        trusted |= guess.target.gaps.scattered if guess else not isinstance(target, Masked)
-    state = _expanded(problem, tucker, core.problem, found)
-    if guess:
-        trusted &= guess.suffices(GUESS_MARGIN * state.error)
-    if problem.constraints.nonnegative:
-        unclipped = found.loss * core.problem.target.norm * math.sqrt(tucker.observed)
-        trusted &= state.error <= CLIPPING_MARGIN * unclipped + target.eps**0.5
+    fit, guess, is_wide = _fit_core(job, search, *sides)
+    state = _expanded(problem, fit)
+    if job.watch.group.broadcast(_is_trusted(problem, fit, guess, is_wide, state)):
+        progress.winner, progress.tally = 0, fit.job.progress.tally
     progress.runs = {0: (run := Run.at(state))}
     run.record("core", job.watch.clock())
     run.phase_began = 1
     run.stop = EXACT if problem.tol and is_exact(problem, state.loss, EXACT_SLACK) else None
-    if job.watch.group.broadcast(trusted):
-        progress.winner, progress.tally = 0, core.progress.tally
     if not job.watch.stop:
         progress.core, progress.core_sides = None, ()
     job.watch.after_sweep(run)
 
 
-def _search_core(
-    job: Job, tucker: Tucker, search: Callable[[Job, float], Run]
-) -> tuple[Job, State, bool]:
-    """The core's job, its best state, and whether that leaves only noise."""
+def _fit_core(
+    job: Job, search: Callable[[Job, float], Run], tight: Shape, wide: Shape
+) -> tuple[CoreFit, Guess | None, bool]:
+    """The tight core's fit or, if that may hide something, the wide one's; and which it is."""
+    target, progress = job.problem.target, job.progress
+    tucker, guess = compression.first_core(target, tight, job.rank, job.seed)
+    guesses = guess.count if guess else 0
+    if progress.core_guesses != guesses:  # what was saved is the search of another core
+        progress.core, progress.core_sides, progress.core_guesses = None, (), guesses
+    can_widen = compression.pays(target, wide, job.rank)
+    if not (can_widen and progress.core_sides == wide):
+        fit = _search_core(job, tucker, search)
+        suffices = fit.leaves_only_noise(target.rounding) and not fit.has_idle_component()
+        if job.watch.group.broadcast(suffices) or job.watch.stop or not can_widen:
+            return fit, guess, False
+    tucker = compression.compressed(target, wide, job.seed, guess)
+    return _search_core(job, tucker, search), guess, True
+
+
+def _is_trusted(
+    problem: Problem, fit: CoreFit, guess: Guess | None, is_wide: bool, state: State
+) -> bool:
+    """Collective: whether no start on the tensor itself would do better."""
+    target = problem.target
+    # A wide core has room for all that the tensor holds, and so for the best choice among it.
+    complete = is_wide and not isinstance(target, Masked)
+    if guess and is_wide and guess.target.gaps.scattered:
+        complete = guess.rowwise.support(state.factors).min() >= WELL_SUPPORTED
+    if not (complete or fit.leaves_only_noise(target.rounding)):
+        return False
+    if guess and guess.hides(state.error) > 1:
+        return False
+    unclipped = fit.found.loss * fit.job.problem.target.norm * math.sqrt(fit.tucker.observed)
+    clipped = state.error > CLIPPING_MARGIN * unclipped + target.eps**0.5
+    return not (problem.constraints.nonnegative and clipped)
+
+
+def _search_core(job: Job, tucker: Tucker, search: Callable[[Job, float], Run]) -> CoreFit:
     target, progress, tensor = job.problem.target, job.progress, job.problem.target.tensor
     if progress.core is None or progress.core_sides != tucker.core.shape:
         progress.core, progress.core_sides = Progress(), tucker.core.shape
@@ -83,14 +124,14 @@ def _search_core(
     )
     full = sweep_seconds(tensor.shape, tensor.dtype.itemsize, job.rank)
     found = search(core, max(LEAST_SECONDS, FULL_SWEEPS * full)).best
-    job.watch.stop = core.watch.stop
-    return core, found, job.watch.group.broadcast(_only_noise_is_left(target, problem, found))
+    job.watch.stop, job.watch.saved_at = core.watch.stop, core.watch.saved_at
+    return CoreFit(tucker, core, found)
 
 
-def _expanded(problem: Problem, tucker: Tucker, core: Problem, found: State) -> State:
+def _expanded(problem: Problem, fit: CoreFit) -> State:
     """The core's model on the whole tensor, with its true error."""
-    target = problem.target
-    weights, factors = compression.expanded(tucker, core, found)
+    target, core, found = problem.target, fit.job.problem, fit.found
+    weights, factors = compression.expanded(fit.tucker, core, found)
     state = feasible_state(problem, CPModel(weights * target.norm, factors))
     error = found.loss * core.target.norm
     uncertainty = target.rounding * (1 + found.size**2) / error if core.floor else math.inf
@@ -101,10 +142,3 @@ def _expanded(problem: Problem, tucker: Tucker, core: Problem, found: State) -> 
         (error, uncertainty, problem.loss(error, state.weights))
     )
     return replace(state, error=error, loss=loss, uncertainty=uncertainty)
-
-
-def _only_noise_is_left(target: Target, core: Problem, found: State) -> bool:
-    """Whether the core's residual is negligible, or about its share of the noise outside it."""
-    share = core.target.tensor.size / target.tensor.size
-    allowed = max(2 * SAME_ERROR, NOISE_MARGIN * share) * core.floor**2 + 1e3 * target.rounding
-    return found.error**2 <= allowed

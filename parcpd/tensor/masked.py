@@ -130,6 +130,12 @@ class RowWise(Masked):
     def working_bytes(self, rank: int) -> int:
         return rowwise_bytes(self.block, rank)
 
+    def support(self, factors: Sequence[Array]) -> Array:
+        """Collective: the observed share of each unit component, over that of the entries."""
+        squares = [factor**2 for factor in factors]
+        shares = self.layout.group.sum((self.mask_tree.mttkrp(0, squares) * squares[0]).sum(axis=0))
+        return self.layout.group.copy_root(shares) / (1 - self.gaps.fraction)
+
     def normal_equations(self, mode: int, probes: Sequence[Probe]) -> tuple[Array, Array]:
         self.last = np.empty(0), np.empty(0)  # frees the last systems before the next are made
         rank, symmetric = probes[0].A.shape[1], all(probe.L is probe.A for probe in probes)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,31 +46,24 @@ def shrinkage(shape: Shape, sides: Shape, modes: list[int]) -> float:
     return math.prod(shape[k] / sides[k] for k in modes)
 
 
-def random_bases(
-    layout: Grid, sides: Shape, rng: np.random.Generator, known: Sequence[Array] = ()
-) -> list[Array]:
-    """Orthonormal, and spanning any `known` ones."""
-
-    def basis(mode: int) -> Array:
-        columns = rng.standard_normal((layout.shape[mode], sides[mode]))
-        if known:
-            columns[:, : known[mode].shape[1]] = known[mode]
-        return _orthonormal(layout, columns)
-
-    return [basis(k) if sides[k] < n else np.eye(n) for k, n in enumerate(layout.shape)]
-
-
 def compress(
-    target: Target, start: Sequence[Array], less: CPModel | None = None, squares: float = 1
+    target: Target,
+    sides: Shape,
+    rng: np.random.Generator,
+    less: CPModel | None = None,
+    squares: float = 1,
 ) -> Tucker:
-    """Higher-order orthogonal iteration from the bases `start`.
+    """Higher-order orthogonal iteration from random bases.
 
     It compresses X / norm minus the model `less`, and `squares` is the squared norm of that.
     A pass multiplies a few modes by their bases, and its small result improves all the others.
     """
-    layout, shape, bases = target.layout, target.layout.shape, list(start)
-    sides = tuple(basis.shape[1] for basis in bases)
+    layout, shape = target.layout, target.layout.shape
     long = [k for k, length in enumerate(shape) if sides[k] < length]
+    bases = [
+        _orthonormal(layout, rng.standard_normal((n, sides[k]))) if k in long else np.eye(n)
+        for k, n in enumerate(shape)
+    ]
 
     def multiplied(block: Array, modes: set[int]) -> Array:
         # A short mode that is cut between processes is multiplied too, to put its rows in place.
