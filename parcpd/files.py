@@ -41,11 +41,12 @@ def reserve_beside(path: PathLike) -> Path:
 def publish(temporary: Path, path: PathLike) -> None:
     """Rename a finished file into place, so that it survives a power cut."""
     target = Path(path).resolve()
-    if target.exists():
-        temporary.chmod(target.stat().st_mode)
-    _flush(temporary)
-    temporary.replace(target)
-    _flush(target.parent)
+    with explained("write", path):
+        if target.exists():
+            temporary.chmod(target.stat().st_mode)
+        _flush(temporary)
+        temporary.replace(target)
+        _flush(target.parent)
 
 
 @contextmanager
@@ -55,7 +56,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
     try:
         with explained("write", path):
             yield temporary
-            publish(temporary, path)
+        publish(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
 

@@ -23,7 +23,9 @@ class Grid:
     """
 
     def __init__(self, group: Group, shape: Shape, dims: Any = None, fortran: bool = False) -> None:
-        self.group, self.shape, self.chosen = group, shape, dims is None
+        self.group = group
+        self.shape = shape
+        self.chosen = dims is None
         dims = choose_grid(shape, group.size, fortran) if dims is None else dims
         self.dims = checked_grid(dims, shape, group.size)
         self.box = self.box_of(group.index)

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,13 @@ from parcpd.stopwatch import counts_as
 T = TypeVar("T")
 
 MESSAGE_ENTRIES = 1 << 27  # Open MPI refuses counts from 2**31
+
+
+class Neighbours(NamedTuple):
+    """How many processes share this one's node, and how many share its cores."""
+
+    on_node: int
+    on_cores: int
 
 
 class Group:
@@ -138,17 +145,18 @@ class Group:
             raise InputError(f"every process must pass the same {what}")
 
     @cached_property
-    def neighbours(self) -> tuple[int, int]:
-        """How many processes share this one's node, and how many share its cores."""
+    def neighbours(self) -> Neighbours:
         cores, launched = own_cores(), launched_on_node()
         if self.size == 1:
-            return launched, launched if len(cores) == os.cpu_count() else min(launched, len(cores))
+            unbound = len(cores) == os.cpu_count()
+            return Neighbours(launched, launched if unbound else min(launched, len(cores)))
         node = self.comm.Split_type(mpi().COMM_TYPE_SHARED)
         everyones = node.allgather(cores)
         node.Free()
         # A group may be one of several on the node.
         on_node = max(len(everyones), launched if self.size < mpi().COMM_WORLD.size else 0)
-        return on_node, sum(bool(cores & other) for other in everyones) * on_node // len(everyones)
+        overlapping = sum(bool(cores & other) for other in everyones)
+        return Neighbours(on_node, overlapping * on_node // len(everyones))
 
     @cached_property
     def _objects(self) -> Any:
@@ -173,7 +181,7 @@ def group_of(comm: Any = None) -> Group:
         raise InputError(f"comm must be an mpi4py intracommunicator; got {comm!r}")
     if comm.Get_attr(_group_key()) is None:  # kept with `comm`, as MPI allows few communicators
         group = Group(comm.Dup())
-        _ = group.neighbours
+        _ = group.neighbours  # collective, so it is cached while all are here
         comm.Set_attr(_group_key(), group)
     return comm.Get_attr(_group_key())
 

@@ -47,7 +47,9 @@ def _schedule(rows: int, size: int, index: int) -> tuple[slice, list[Round]]:
 
     Rounds count rows from the process's own. Its `far` rows are the `near` ones of `ahead`.
     """
-    own, rounds, held = share(rows, size, index), [], size
+    own = share(rows, size, index)
+    rounds = []
+    held = size
 
     def edge(shares: int) -> int:
         return share(rows, size, index + shares).start - own.start

@@ -17,7 +17,7 @@ OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def memory_per_process(group: Group) -> int:
-    return node_memory() // group.neighbours[0]
+    return node_memory() // group.neighbours.on_node
 
 
 def require_memory(
@@ -35,12 +35,13 @@ def require_memory(
 
 
 def _advice(size_on: Callable[[int], float], processes: int, limit: int) -> str:
-    if size_on(MOST_PROCESSES) <= limit:
-        processes += 1
-        while size_on(processes) > limit:  # round counts, at most an eighth apart
-            processes += (step := 1 << max(0, processes.bit_length() - 4)) - processes % step
-        return f"; {processes} processes with that much each would do"
-    return "; more processes would not help, only more memory for each"
+    if size_on(MOST_PROCESSES) > limit:
+        return "; more processes would not help, only more memory for each"
+    processes += 1
+    while size_on(processes) > limit:
+        step = 1 << max(0, processes.bit_length() - 4)  # round counts, at most an eighth apart
+        processes += step - processes % step
+    return f"; {processes} processes with that much each would do"
 
 
 @cache
@@ -60,7 +61,9 @@ def _cgroup_limits() -> Iterator[int]:
     for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
         _, controller, own = line.split(":", 2)
         name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
-        for folder in (Path(own), *Path(own).parents) if name else ():
-            file = CGROUPS / controller / folder.relative_to("/") / str(name)
+        if name is None:
+            continue
+        for folder in Path(own), *Path(own).parents:
+            file = CGROUPS / controller / folder.relative_to("/") / name
             if file.exists() and (text := file.read_text().strip()).isdigit():
                 yield int(text)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from parcpd.errors import InputError
-from parcpd.files import PathLike, explained, publish, reserve_beside
+from parcpd.files import PathLike, publish, reserve_beside
 from parcpd.model import Array
 from parcpd.parallel.grid import Grid
 from parcpd.parallel.group import Group
@@ -21,15 +21,10 @@ from parcpd.partition import windows
 def replacing_together(group: Group, path: PathLike) -> Iterator[Path]:
     """Collective: yield one temporary name to all; it becomes `path` if the block succeeds."""
     temporary = group.from_root(lambda: reserve_beside(path))
-
-    def finish() -> None:
-        with explained("write", path):
-            publish(temporary, path)
-
     try:
         yield temporary
-        group.sum([0])
-        group.from_root(finish)
+        group.sum([0])  # waits until every process has written
+        group.from_root(lambda: publish(temporary, path))
     finally:
         if group.index == 0:
             temporary.unlink(missing_ok=True)
@@ -64,7 +59,8 @@ def write_blocks(
             cleanup.callback(file.Close)
             file.Set_view(offset, element, layout)
             for window in windows(stored.shape):
-                piece, status = encode(np.ascontiguousarray(stored[window])), MPI.Status()
+                piece = encode(np.ascontiguousarray(stored[window]))
+                status = MPI.Status()
                 file.Write([piece, piece.size, element], status)
                 if status.Get_count(element) != piece.size:
                     raise InputError(f"cannot write in {path.parent}: is the disk full?")

@@ -20,7 +20,7 @@ _sized = ContextVar("sized", default=False)
 
 def thread_count(group: Group) -> int:
     """The user's setting if there is one, and otherwise this process's share of its cores."""
-    share = max(1, len(own_cores()) // group.neighbours[1])
+    share = max(1, len(own_cores()) // group.neighbours.on_cores)
     allowed = min((pool["num_threads"] for pool in _blas(len(sys.modules)).info()), default=share)
     return allowed if any(map(os.environ.get, USER_SETTINGS)) else min(allowed, share)
 
