@@ -18,16 +18,11 @@ FORMAT_VERSION = 1
 
 
 def save_model(path: PathLike, model: CPModel) -> None:
-    metadata = model.metadata | {"axes": [asdict(axis) for axis in model.axes]}
-    arrays: dict[str, Any] = {f"factor_{mode}": f for mode, f in enumerate(model.factors)}
+    arrays: dict[str, Any] = {"weights": model.weights, "format_version": FORMAT_VERSION}
+    arrays["metadata"] = metadata_text(model)
+    arrays |= {f"factor_{mode}": factor for mode, factor in enumerate(model.factors)}
     with replacing(path) as temporary, open(temporary, "wb") as file:
-        np.savez(
-            file,
-            weights=model.weights,
-            format_version=FORMAT_VERSION,
-            metadata=json.dumps(metadata),
-            **arrays,
-        )
+        np.savez(file, **arrays)
 
 
 def load_model(path: PathLike) -> CPModel:
@@ -41,6 +36,15 @@ def load_model(path: PathLike) -> CPModel:
         raise InputError(f"cannot read {path} as a model: {error}") from error
 
 
+def metadata_text(model: CPModel) -> str:
+    return json.dumps(model.metadata | {"axes": [asdict(axis) for axis in model.axes]})
+
+
+def axes_and_metadata(text: str) -> tuple[list[Axis], dict[str, Any]]:
+    metadata = dict(json.loads(text))
+    return [Axis(**axis) for axis in metadata.pop("axes", [])], metadata
+
+
 def _decode(npz: Any) -> CPModel:
     version = int(npz.get("format_version", FORMAT_VERSION))
     if version > FORMAT_VERSION:
@@ -50,6 +54,4 @@ def _decode(npz: Any) -> CPModel:
     if absent := [name for name in names if name not in npz]:
         raise InputError(f"it has no {absent[0]!r}")
     weights, *factors = (npz[name] for name in names)
-    metadata = dict(json.loads(str(npz.get("metadata", "{}"))))
-    axes = [Axis(**axis) for axis in metadata.pop("axes", [])]
-    return CPModel(weights, factors, axes, metadata)
+    return CPModel(weights, factors, *axes_and_metadata(str(npz.get("metadata", "{}"))))

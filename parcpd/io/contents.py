@@ -83,7 +83,7 @@ def describe(path: PathLike, select: Any = None, **options: Any) -> dict[str, An
         if source.variable is None and select is None and len(candidates(arrays, None)) > 1:
             return facts
         array = choose(arrays, source.variable)
-        selection = narrowed(array.kept, as_slices(() if select is None else select))
+        selection = narrowed(array.kept, as_slices(select))
         shape = shape_of(selection)
         memory = math.prod(shape) * working_dtype(array.dtype).itemsize
         countable = isinstance(array, Listed) or max(memory, array.spare) <= node_memory()

@@ -11,10 +11,12 @@ from pathlib import Path
 
 from parcpd.errors import InputError
 from parcpd.io.numbers import is_number, open_text, parsed
+from parcpd.io.stored import require_room
 from parcpd.model import Array
 
 SEPARATORS = "\t;|,"  # a comma is last, as it may also be a decimal mark
 SAMPLE_LINES = 200
+BYTES_PER_FILE_BYTE = 30  # of memory, once the table is parsed
 MINUS = "\N{MINUS SIGN}"
 GAPS = {"", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"}
 GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+") for mark in ".,"}
@@ -28,32 +30,41 @@ class Table:
 
 
 def find_table(path: Path) -> Table:
+    """The reading with the most rows of three or more cells. Refuses a table too large to hold."""
+    require_room(BYTES_PER_FILE_BYTE * path.stat().st_size)
     with open_text(path) as file:
         lines = list(islice(file, SAMPLE_LINES))
-    best: tuple[int, Table | None] = (0, None)
+    best, most_rows = None, 0
     for separator in SEPARATORS:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        filled = [max((k + 1 for k, c in enumerate(row) if c), default=0) for _, row in rows]
-        counts = Counter(width for width in filled if width >= 3)
-        if not counts or counts.total() <= best[0]:
-            continue
-        # A title is narrower than the rows; R leaves its row names out of the header.
-        width = max(counts, key=lambda n: (counts[n], n))
-        is_wide = [
-            n >= width and sum(map(bool, r)) > 1 for n, (_, r) in zip(filled, rows, strict=True)
-        ]
-        first = is_wide.index(True) if any(is_wide) else 0
-        line, names = rows[first][0], rows[first][1][: filled[first]]
-        if first and filled[first - 1] == width - 1 >= 3 and is_number(names[-1]):
-            line, names = rows[first - 1][0], ["", *rows[first - 1][1][: width - 1]]
-        best = counts.total(), Table(separator, names, line)
-    if best[1] is None:
+        counts = Counter(width for _, cells in rows if (width := _width(cells)) >= 3)
+        if counts.total() > most_rows:
+            most_rows = counts.total()
+            usual_width = max(counts, key=lambda width: (counts[width], width))
+            best = Table(separator, *_header(rows, usual_width))
+    if best is None:
         raise InputError(
             "it is not a table of three or more columns with commas, semicolons or tabs between; "
             "if it is something else, give format (--format)"
         )
-    return best[1]
+    return best
+
+
+def _header(rows: list[tuple[int, list[str]]], width: int) -> tuple[list[str], int]:
+    """The columns' names, and the number of their line. A title is narrower than the rows."""
+    is_wide = [_width(cells) >= width and sum(map(bool, cells)) > 1 for _, cells in rows]
+    first = is_wide.index(True) if any(is_wide) else 0
+    line, cells = rows[first]
+    names = cells[: _width(cells)]
+    if first and _width(rows[first - 1][1]) == width - 1 >= 3 and is_number(names[-1]):
+        line, cells = rows[first - 1]
+        names = ["", *cells[: width - 1]]  # R leaves its row names out of the header
+    return names, line
+
+
+def _width(cells: list[str]) -> int:
+    return max((k + 1 for k, cell in enumerate(cells) if cell), default=0)
 
 
 def column_numbers(cells: Array, separator: str, name: str) -> Array:

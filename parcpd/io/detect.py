@@ -34,8 +34,10 @@ def is_zarr(path: Path) -> bool:
 
 def detect(path: Path, has_shape: bool = False) -> str:
     if path.is_dir():
-        if is_zarr(path) or has_shape:
-            return "zarr" if is_zarr(path) else "raw"
+        if is_zarr(path):
+            return "zarr"
+        if has_shape:
+            return "raw"
         raise InputError(
             "it is a folder, but not Zarr; a folder of raw files needs shape (--shape)"
         )
@@ -51,10 +53,8 @@ def detect(path: Path, has_shape: bool = False) -> str:
     is_text = not re.search(rb"[\x00-\x08\x0e-\x19]", head)
     if has_shape and suffix not in (".csv", ".tsv") and not (is_text and suffix == ".tns"):
         return "raw"
-    if (
-        not (is_text and (head.isascii() or suffix in (".csv", ".tsv", ".txt")))
-        and info_path(path).is_file()
-    ):
+    surely_text = is_text and (head.isascii() or suffix in (".csv", ".tsv", ".txt"))
+    if not surely_text and info_path(path).is_file():
         return "planc"
     for opening, reason in REFUSED.items():
         if re.match(opening, head):

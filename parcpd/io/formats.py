@@ -39,6 +39,7 @@ FORMATS = {
     "raw": Format("raw", "raw float64", ("shape", "order")),
     "raw32": Format("raw", "raw float32", ("shape", "order")),
 }
+TENSOR_SUFFIXES = {suffix: name for name, format in FORMATS.items() for suffix in format.outputs}
 OPTIONAL_LIBRARIES = ("h5py", "netCDF4", "pandas", "zarr")
 
 
@@ -54,8 +55,7 @@ def module_of(name: str) -> Any:
 
 
 def output_format(path: PathLike) -> str | None:
-    suffix = Path(path).suffix.lower()
-    return next((name for name, format in FORMATS.items() if suffix in format.outputs), None)
+    return TENSOR_SUFFIXES.get(Path(path).suffix.lower())
 
 
 @contextmanager

@@ -16,10 +16,9 @@ from parcpd.io import model_csv
 from parcpd.io.delimited import MINUS, Table, column_numbers, find_table
 from parcpd.io.numbers import IF_WHOLE, check_last_number, is_number, open_text, unended_tail
 from parcpd.io.sparse import LARGEST_INDEX
-from parcpd.io.stored import HoldsModel, Listed, Source, Stored, require_room
+from parcpd.io.stored import HoldsModel, Listed, Source, Stored
 from parcpd.model import Array, Axis
 
-BYTES_PER_FILE_BYTE = 30
 SPARE_COLUMNS = 8  # spreadsheets add empty ones
 VALUE_NAMES = ("value", "values", "val")
 
@@ -31,7 +30,6 @@ class Mode(NamedTuple):
 
 
 def arrays(source: Source) -> list[Stored]:
-    require_room(BYTES_PER_FILE_BYTE * source.path.stat().st_size)
     table = find_table(source.path)
     if model_csv.is_model(table):
         raise HoldsModel
@@ -93,7 +91,8 @@ def _columns(source: Source, table: Table) -> dict[str, Array]:
             skipinitialspace=True,
         )
     filled = [np.asarray(frame[k].values != "") for k in frame]
-    rows, columns = np.any(filled, axis=0), {}
+    rows = np.any(filled, axis=0)
+    columns = {}
     if not rows.any():
         raise InputError("it has a header but no rows")
     for k, name in enumerate(names):
@@ -144,7 +143,8 @@ def _without_other_values(modes: list[Mode], variable: str | None) -> list[Mode]
     """Look for columns that are no modes: the others fill a tensor and tell the rows apart."""
     if _is_full(modes):
         return modes
-    rows, ranked = len(modes[0].indices), sorted(modes, key=lambda mode: mode.length)
+    rows = len(modes[0].indices)
+    ranked = sorted(modes, key=lambda mode: mode.length)
     surplus = [mode for mode in modes if mode.length == rows > 4]
     for count in range(2, len(ranked)):
         size = math.prod(mode.length for mode in ranked[:count])
@@ -177,11 +177,12 @@ def _check_value_column(modes: list[Mode], values: Array, name: str) -> None:
 
 def _check_spellings(modes: list[Mode]) -> None:
     """A slip in one label would pass for a new index, with all its other entries missing."""
-    for mode in [] if _is_full(modes) else modes:
-        labels, seen = mode.axis.labels or [], dict[str, str]()
-        words = [
-            label for label in labels if not (is_number(label) and math.isfinite(float(label)))
-        ]
+    if _is_full(modes):
+        return
+    for mode in modes:
+        labels = mode.axis.labels or []
+        seen = dict[str, str]()
+        words = [text for text in labels if not (is_number(text) and math.isfinite(float(text)))]
         doubts = [f"{word!r:.40} among numbers" for word in words if 2 * len(words) < len(labels)]
         for label in labels:
             plain = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())

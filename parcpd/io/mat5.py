@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import os
 import struct
 import warnings
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +14,9 @@ from scipy.io import loadmat, savemat
 from parcpd.io.binary import write_after
 from parcpd.io.mat5_tags import INT8, INT32, MATRIX, UINT32, check_tags
 from parcpd.io.matlab import Record, arrays_in, file_header, model_in
-from parcpd.io.stored import Source, Stored, in_memory
+from parcpd.io.stored import Source, Stored, Tiled
 from parcpd.model import CPModel
+from parcpd.model_file import metadata_text
 from parcpd.tensor.dense import Tensor
 
 CLASS_AND_TYPE = {"float64": (6, 9), "float32": (7, 7)}
@@ -36,7 +35,7 @@ def write_model(path: Path, model: CPModel) -> None:
     factors = np.empty((len(model.factors), 1), object)
     for mode, factor in enumerate(model.factors):
         factors[mode, 0] = factor
-    metadata = json.dumps(model.metadata | {"axes": [asdict(axis) for axis in model.axes]})
+    metadata = metadata_text(model)
     variables = {"weights": model.weights, "factors": factors, "parcpd_metadata": metadata}
     with open(path, "wb") as file:
         savemat(file, variables, oned_as="column")
@@ -48,10 +47,8 @@ def write(path: Path, tensor: Tensor) -> None:
     def element(kind: int, data: bytes) -> bytes:
         return struct.pack("<II", kind, len(data)) + data + bytes(-len(data) % 8)
 
-    (array_class, kind), size = (
-        CLASS_AND_TYPE[tensor.dtype.name],
-        tensor.size * tensor.dtype.itemsize,
-    )
+    array_class, kind = CLASS_AND_TYPE[tensor.dtype.name]
+    size = tensor.size * tensor.dtype.itemsize
     tags = (
         element(UINT32, struct.pack("<II", array_class, 0))
         + element(INT32, struct.pack(f"<{tensor.ndim}i", *tensor.shape))
@@ -85,4 +82,7 @@ def _value(value: Any) -> Any:
         return Record("cell", range(flat.size), lambda k: _value(flat[k if is_cell else [k]]))
     if value.dtype.kind == "U":
         return [text.rstrip() for text in value.ravel().tolist()]
-    return in_memory(value) if value.size else None
+    if value.size == 0:
+        return None
+    fortran = np.isfortran(value)
+    return Tiled(shape=value.shape, dtype=value.dtype, fortran=fortran, read=value.__getitem__)

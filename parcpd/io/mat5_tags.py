@@ -33,9 +33,8 @@ def check_tags(file: IO[bytes], size: int) -> None:
         total += length
         require_room(2 * total)
         if kind == COMPRESSED and length:
-            _check_matrix(
-                io.BytesIO(stream.decompress(stream.unconsumed_tail, length)), length, pair
-            )
+            matrix = stream.decompress(stream.unconsumed_tail, length)
+            _check_matrix(io.BytesIO(matrix), length, pair)
         else:
             _check_matrix(file, length, pair)
 
@@ -44,8 +43,10 @@ def _check_matrix(file: IO[bytes], size: int, pair: struct.Struct) -> None:
     if size == 0:
         return
     position = file.tell()
-    end, (flags, _) = position + size, pair.unpack(file.read(16)[8:])
-    needed, count = ELEMENTS.get(flags & 0xFF, 0), 0
+    end = position + size
+    flags, _ = pair.unpack(file.read(16)[8:])
+    needed = ELEMENTS.get(flags & 0xFF, 0)
+    count = 0
     while position + 8 <= end:
         file.seek(position)
         kind, length = pair.unpack(file.read(8))
@@ -55,6 +56,7 @@ def _check_matrix(file: IO[bytes], size: int, pair: struct.Struct) -> None:
             _check_matrix(file, length, pair)
         elif kind not in DATA_TYPES or position + 8 + length > end:
             raise InputError("it is damaged: an array has an unknown type or a wrong length")
-        position, count = position + 8 + length + -length % 8, count + 1
+        position += 8 + length + -length % 8
+        count += 1
     if needed and count < needed + bool(flags & COMPLEX_FLAG):
         raise InputError("it is damaged: an array lacks its values")

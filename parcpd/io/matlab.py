@@ -5,7 +5,6 @@ A variable is a `Stored` of numbers, a list of strings, a `Record`, or None if i
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +16,7 @@ from parcpd.io.selection import axis_from
 from parcpd.io.sparse import listed
 from parcpd.io.stored import HoldsModel, Stored
 from parcpd.model import Array, Axis, CPModel
+from parcpd.model_file import axes_and_metadata
 
 MODEL_FIELDS = (("weights", "factors"), ("lambda", "u"), ("lambda", "U"))
 
@@ -52,8 +52,7 @@ def model_in(file: Record) -> CPModel:
             f"it must hold one ktensor, or weights and a cell of factors, but has {len(models)}"
         )
     weights, cell = models[0]
-    metadata = dict(json.loads("".join(file.get("parcpd_metadata") or ["{}"])))
-    axes = [Axis(**axis) for axis in metadata.pop("axes", [])]
+    axes, metadata = axes_and_metadata("".join(file.get("parcpd_metadata") or ["{}"]))
     return CPModel(_numbers(weights), [cell.get(k).whole() for k in cell.keys], axes, metadata)
 
 
@@ -100,9 +99,9 @@ def _describe_dataset(record: Record, array: Stored) -> None:
         cell = record.get(field)
         return cell.get(position) if isinstance(cell, Record) else None
 
-    axes, kept, order = [], [], len(array.shape)
+    axes, kept = [], []
     for mode, length in enumerate(array.shape):
-        title = fact("title", mode) or fact("axisscale", order + mode) or [None]
+        title = fact("title", mode) or fact("axisscale", len(array.shape) + mode) or [None]
         scales = _numbers(fact("axisscale", mode)), fact("label", mode) or []
         axes.append(axis_from(title[0], length, *scales))
         chosen = fact("includ", mode) or fact("include", mode)

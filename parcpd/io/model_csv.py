@@ -11,12 +11,10 @@ import numpy as np
 from parcpd.errors import InputError
 from parcpd.io.delimited import Table, column_numbers, find_table
 from parcpd.io.numbers import open_text, unended_tail
-from parcpd.io.stored import require_room
 from parcpd.model import Array, Axis, CPModel
 
 COLUMNS = ["mode", "name", "index", "value", "label"]
 WEIGHTS = "weights"
-BYTES_PER_FILE_BYTE = 30
 
 
 def is_model(table: Table) -> bool:
@@ -37,7 +35,6 @@ def write_model(path: Path, model: CPModel) -> None:
 
 
 def read_model(path: Path) -> CPModel:
-    require_room(BYTES_PER_FILE_BYTE * path.stat().st_size)
     table = find_table(path)
     width = len(table.names)
     if [name.lower() for name in table.names] != _names(width - len(COLUMNS)):

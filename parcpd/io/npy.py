@@ -11,7 +11,7 @@ from numpy.lib import format as npy
 
 from parcpd.errors import InputError
 from parcpd.io.binary import mapped, write_after
-from parcpd.io.stored import Source, Stored
+from parcpd.io.stored import PICKLED, Source, Stored
 from parcpd.partition import Shape
 from parcpd.tensor.dense import Tensor
 
@@ -20,7 +20,7 @@ def arrays(source: Source) -> list[Stored]:
     with open(source.path, "rb") as file:
         shape, fortran, dtype = read_header(file)
         if dtype.hasobject:
-            raise InputError("it holds pickled objects, which parcpd never loads")
+            raise InputError(PICKLED)
         return [mapped(source.path, file.tell(), shape, dtype, fortran)]
 
 
@@ -31,8 +31,7 @@ def read_header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype]:
 
 def write(path: Path, tensor: Tensor) -> None:
     fortran = tensor.layout.group.broadcast(not tensor.block.flags.c_contiguous)
+    fields = {"descr": tensor.dtype.str, "fortran_order": fortran, "shape": tensor.shape}
     header = io.BytesIO()
-    npy.write_array_header_1_0(
-        header, {"descr": tensor.dtype.str, "fortran_order": fortran, "shape": tensor.shape}
-    )
+    npy.write_array_header_1_0(header, fields)
     write_after(header.getvalue(), path, tensor, fortran)

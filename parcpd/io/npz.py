@@ -11,7 +11,7 @@ from numpy.lib.format import read_array
 from parcpd.errors import InputError
 from parcpd.io.binary import mapped
 from parcpd.io.npy import read_header
-from parcpd.io.stored import HoldsModel, Source, Stored, Tiled
+from parcpd.io.stored import PICKLED, HoldsModel, Source, Stored, Tiled
 from parcpd.model import Array
 
 # A smaller member is read whole, which also verifies its checksum.
@@ -27,14 +27,15 @@ def arrays(source: Source) -> list[Stored]:
         raise HoldsModel
     found = [array for member in members if (array := _array(source, archive, member))]
     if not found:
-        raise InputError("it holds pickled objects, which parcpd never loads")
+        raise InputError(PICKLED)
     return found
 
 
 def _array(source: Source, archive: ZipFile, member: ZipInfo) -> Stored | None:
     name = member.filename.removesuffix(".npy")
     with archive.open(member) as file:
-        (shape, fortran, dtype), start = read_header(file), file.tell()
+        shape, fortran, dtype = read_header(file)
+        start = file.tell()
     if dtype.hasobject:
         return None
     if member.compress_type == ZIP_STORED and member.file_size >= MAPPED_FROM_BYTES:

@@ -48,12 +48,15 @@ def parsed(words: Sequence[str]) -> Array:
             raise ValueError
         return np.array(words, float)
     except ValueError:
-        raise InputError(_not_a_number(next(w for w in words if not is_number(w)))) from None
+        word = next(word for word in words if not is_number(word))
+        advice = "; this format has spaces between numbers, and decimal points" * ("," in word)
+        raise InputError(f"{word!r:.60} is not a number{advice}") from None
 
 
 def read_values(file: TextIO, count: int) -> Array:
     """The rest of the file: exactly `count` numbers, however many to a line."""
-    values, filled = np.empty(count), 0
+    values = np.empty(count)
+    filled = 0
     for piece in _pieces(file):
         numbers = parsed(piece.split())
         if filled + len(numbers) > count:
@@ -109,8 +112,3 @@ def check_last_number(path: Path, separator: str | None = None) -> None:
 def _pieces(file: TextIO) -> Iterator[str]:
     while piece := file.read(PIECE_CHARACTERS) + file.readline():
         yield COMMENT.sub("", piece) if "#" in piece or "/" in piece else piece
-
-
-def _not_a_number(word: str) -> str:
-    advice = "; this format has spaces between numbers, and decimal points" * ("," in word)
-    return f"{word!r:.60} is not a number{advice}"

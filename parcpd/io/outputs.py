@@ -14,7 +14,7 @@ from parcpd.errors import InputError
 from parcpd.files import PathLike, check_writable, explained
 from parcpd.io import planc
 from parcpd.io.detect import is_zarr
-from parcpd.io.formats import FORMATS, module_of, output_format
+from parcpd.io.formats import TENSOR_SUFFIXES, module_of, output_format
 from parcpd.parallel.group import Group
 from parcpd.parallel.shared_file import replacing_together
 from parcpd.tensor.create import as_tensor
@@ -42,11 +42,12 @@ def save(path: PathLike, X: Any) -> None:
 
 def check_tensor_output(path: PathLike, *inputs: PathLike) -> str:
     """The format of an output. Refuses one that cannot be written, or would harm `inputs`."""
-    name, target = output_format(path), Path(path).resolve()
+    name = output_format(path)
+    target = Path(path).resolve()
     if name is None:
-        suffixes = ", ".join(suffix for format in FORMATS.values() for suffix in format.outputs)
+        suffixes = ", ".join(TENSOR_SUFFIXES)
         raise InputError(f"cannot write {path}: the name of a tensor file must end in {suffixes}")
-    module_of(name)
+    module_of(name)  # refuses a format whose library is not installed
     for source in (Path(source).resolve() for source in inputs):
         if target.is_relative_to(source) or source.is_relative_to(target):
             raise InputError(
@@ -71,7 +72,8 @@ def _folder_beside(path: PathLike) -> Path:
 @contextmanager
 def _replacing_folder(group: Group, path: PathLike) -> Iterator[Path]:
     """Collective. No rename replaces a folder, so the old one first moves out of the way."""
-    target, scratch = Path(path).resolve(), group.from_root(lambda: _folder_beside(path))
+    target = Path(path).resolve()
+    scratch = group.from_root(lambda: _folder_beside(path))
 
     def finish() -> None:
         with explained("write", path):

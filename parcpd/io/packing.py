@@ -24,8 +24,7 @@ def unpacked(array: Tiled, attributes: Mapping[str, Any]) -> Tiled:
     def read(box: Box) -> Array:
         packed = array.read(box)
         missing = np.isin(packed, np.array(gaps, array.dtype if array.dtype.kind == "f" else None))
-        return np.ma.array(
-            packed.astype(float) * scale + offset if scaled else packed, mask=missing
-        )
+        values = packed.astype(float) * scale + offset if scaled else packed
+        return np.ma.array(values, mask=missing)
 
     return replace(array, read=read, dtype=np.dtype(float) if scaled else array.dtype)

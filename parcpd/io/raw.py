@@ -19,7 +19,9 @@ def arrays(source: Source) -> list[Stored]:
     if source.shape is None:
         raise InputError("a raw file does not say its shape; give shape (--shape)")
     dtype = np.dtype("<f4" if source.format == "raw32" else "<f8")
-    shape, fortran, files = source.shape, source.order != "C", parts(source.path)
+    shape = source.shape
+    fortran = source.order != "C"
+    files = parts(source.path)
     if len(files) == 1:
         return [exactly(files[0], shape, dtype, fortran)]
     if len(files) != shape[-1]:

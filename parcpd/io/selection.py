@@ -24,7 +24,9 @@ def shape_of(selection: Selection) -> Shape:
 
 
 def as_slices(select: Any) -> tuple[slice, ...]:
-    """From slices, or from their text such as "0:10,:,5:"."""
+    """From slices, or from their text such as "0:10,:,5:". None selects everything."""
+    if select is None:
+        return ()
     parts = select.split(",") if isinstance(select, str) else select
     try:
         return tuple(map(_slice, [parts] if isinstance(parts, slice) else parts))
@@ -53,8 +55,9 @@ def narrowed(selection: Selection, slices: Sequence[slice]) -> Selection:
 def take(array: Array, selection: Selection) -> Array:
     """The selected entries: a view if every mode has a range."""
     for mode, indices in enumerate(selection):
-        is_range = isinstance(indices, range)
-        key = slice(indices.start, indices.stop, indices.step) if is_range else indices  # type: ignore[attr-defined]
+        key: slice | Sequence[int] = indices
+        if isinstance(indices, range):
+            key = slice(indices.start, indices.stop, indices.step)
         array = array[(*[slice(None)] * mode, key)]
     return array
 

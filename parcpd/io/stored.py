@@ -22,6 +22,8 @@ from parcpd.parallel.memory import node_memory
 from parcpd.partition import WINDOW_ENTRIES, Box, Shape
 from parcpd.tensor.create import converted, working_dtype
 
+PICKLED = "it holds pickled objects, which parcpd never loads"
+
 
 class HoldsModel(InputError):
     def __init__(self, text: str = "it holds a model, not a tensor") -> None:
@@ -130,19 +132,13 @@ class Listed(Stored):
         return absent + int(np.isnan(values).sum())
 
     def _within(self, selection: Any) -> tuple[tuple[Array, ...], Array]:
-        inside, places = np.ones(len(self.values), bool), []
+        inside = np.ones(len(self.values), bool)
+        places = []
         for indices, span in zip(self.indices, selection, strict=True):
             place, between = np.divmod(indices - span.start, span.step)
             inside &= (between == 0) & (place >= 0) & (place < len(span))
             places.append(place)
         return tuple(place[inside] for place in places), self.values[inside]
-
-
-def in_memory(array: Array, **facts: Any) -> Tiled:
-    fortran = np.isfortran(array)
-    return Tiled(
-        shape=array.shape, dtype=array.dtype, fortran=fortran, read=array.__getitem__, **facts
-    )
 
 
 def require_room(size: float) -> None:
@@ -172,8 +168,9 @@ def _runs(indices: Sequence[int], tile: int) -> Iterator[tuple[slice, slice, Seq
         stop = bisect_left(indices, (indices[start] // tile + 1) * tile, start)
         run = indices[start:stop]
         first, end = run[0], run[-1] + 1
-        within = (
-            range(0, end - first, run.step) if isinstance(run, range) else [i - first for i in run]
-        )
+        if isinstance(run, range):
+            within: Sequence[int] = range(0, end - first, run.step)
+        else:
+            within = [index - first for index in run]
         yield slice(start, stop), slice(first, end), within
         start = stop

@@ -55,18 +55,13 @@ def load(
     """
     group = group_of(comm)
     with group.sharing_failure():
-        slices = as_slices(() if select is None else select)
+        slices = as_slices(select)
     group.require_same("select", slices)
     options = {"format": format, "shape": shape, "order": order, "index_base": index_base}
-    tensor, header = _read(
-        group,
-        path,
-        options | {"variable": variable},
-        lambda h: narrowed(h.kept, slices),
-        grid,
-        dtype,
-    )
-    tensor.read_options |= {"select": slices_text(slices)} if slices else {}
+    options["variable"] = variable
+    tensor, header = _read(group, path, options, lambda h: narrowed(h.kept, slices), grid, dtype)
+    if slices:
+        tensor.read_options["select"] = slices_text(slices)
     tensor.crops = {
         header.shape: narrowed(header.kept, slices),
         shape_of(header.kept): narrowed(everything(shape_of(header.kept)), slices),
@@ -74,18 +69,13 @@ def load(
     return tensor
 
 
-def load_like(
-    path: PathLike, tensor: Tensor, variable: str | None = None, **options: Any
-) -> Tensor:
-    """A mask for `tensor`: float32, on its grid, and cropped as it was. `options` are `load`'s."""
-    mask, _ = _read(
-        tensor.layout.group,
-        path,
-        options | {"variable": variable},
-        lambda header: mask_selection(tensor, header.shape),
-        tensor.grid,
-        np.float32,
-    )
+def load_like(path: PathLike, tensor: Tensor) -> Tensor:
+    """A mask for `tensor`: float32, on its grid, and cropped as it was."""
+
+    def selecting(header: Header) -> Selection:
+        return mask_selection(tensor, header.shape)
+
+    mask, _ = _read(tensor.layout.group, path, {}, selecting, tensor.grid, np.float32)
     for mode, (own, data) in enumerate(zip(mask.axes, tensor.axes, strict=False)):
         if own.labels and data.labels and own.labels != data.labels:
             raise InputError(
@@ -132,12 +122,13 @@ def _read(
             whole = None
             with group.sharing_failure(), reading_source(source):
                 if stored:
-                    blocks = block_bytes * (group.size + group.neighbours[0])
+                    blocks = block_bytes * (group.size + group.neighbours.on_node)
                     require_room(header.spare + blocks)
                     whole = aligned_empty(layout.shape, dtype, header.fortran)
                     stored.read_into(selection, whole)
             tensor = distribute(whole, comm=group, grid=grid, dtype=dtype)
-    tensor.source, tensor.axes = str(path), cropped_axes(header.axes, selection) or tensor.axes
+    tensor.source = str(path)
+    tensor.axes = cropped_axes(header.axes, selection) or tensor.axes
     told = options | {"shape": source.shape and list(source.shape)}
     tensor.read_options = {name: value for name, value in told.items() if value is not None}
     return tensor, header

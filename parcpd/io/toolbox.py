@@ -22,7 +22,8 @@ KINDS = ("tensor", "sptensor", "ktensor")
 BASES = {"indices-start-at-zero": 0, "indices-start-at-one": 1}
 TITLE_LINES = 20
 # One width for every value tells each process where its own belong in the file.
-LINE, LINE_BYTES, LINES_AT_ONCE = "%24.16e\n", 25, 1 << 16
+LINE, LINE_BYTES = "%24.16e\n", 25
+LINES_AT_ONCE = 1 << 16
 
 
 def find_opening(file: TextIO) -> list[str]:
@@ -96,7 +97,8 @@ def _opening(kind: str, shape: Shape) -> str:
 
 
 def _lines(values: Array) -> Array:
-    flat, lines = values.ravel(), np.empty(values.size, f"S{LINE_BYTES}")
+    flat = values.ravel()
+    lines = np.empty(values.size, f"S{LINE_BYTES}")
     for start in range(0, flat.size, LINES_AT_ONCE):
         piece = tuple(flat[start : start + LINES_AT_ONCE].tolist())
         text = (LINE * len(piece)) % piece

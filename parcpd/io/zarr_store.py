@@ -14,7 +14,7 @@ import zarr
 from parcpd.errors import InputError
 from parcpd.io.packing import unpacked
 from parcpd.io.selection import axis_from
-from parcpd.io.stored import Source, Stored, Tiled
+from parcpd.io.stored import PICKLED, Source, Stored, Tiled
 from parcpd.model import Axis
 from parcpd.partition import largest_block, shifted, tiles
 from parcpd.tensor.dense import Tensor
@@ -31,14 +31,16 @@ def arrays(source: Source) -> list[Stored]:
         metadata = item.metadata.to_dict()
         codecs = [metadata.get(key) for key in ("codecs", "filters", "compressor")]
         if re.search("pickle", json.dumps(codecs, default=str), re.IGNORECASE):
-            raise InputError("it holds pickled objects, which parcpd never loads")
+            raise InputError(PICKLED)
     return [_stored(name, item, found) for name, item in sorted(found.items()) if item.ndim >= 2]
 
 
 def write(path: Path, tensor: Tensor) -> None:
     """The processes write in turn, since neighbours may share a chunk."""
-    group, store = tensor.layout.group, zarr.storage.LocalStore(path)
-    chunks, room = list(largest_block(tensor.shape, tensor.grid)), CHUNK_ENTRIES
+    group = tensor.layout.group
+    store = zarr.storage.LocalStore(path)
+    chunks = list(largest_block(tensor.shape, tensor.grid))
+    room = CHUNK_ENTRIES
     for mode in reversed(range(tensor.ndim)):
         chunks[mode] = max(1, min(chunks[mode], room))
         room //= chunks[mode]
