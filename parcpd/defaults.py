@@ -2,6 +2,7 @@
 
 METHODS = ("auto", "als", "amdm", "hybrid", "opt")
 METHOD = "auto"
+INITS = ("random", "svd")
 TOL = 1e-9
 MAX_SWEEPS = 5000
 CHECKPOINT_SECONDS = 300

@@ -72,10 +72,12 @@ class Checkpoint:
                 npz = np.lib.npyio.NpzFile(file)
                 if (version := int(npz["checkpoint_version"])) > FORMAT_VERSION:
                     raise self._refusal(f"has format version {version}, from a newer parcpd")
-                record, first = json.loads(npz["record"].item()), 0
+                record = json.loads(npz["record"].item())
+                first = 0
                 for name, fit, count in record["fits"]:
                     arrays = [npz[f"arr_{i}"] for i in range(first, first + count)]
-                    self.snapshots[name], first = Snapshot(fit, arrays), first + count
+                    self.snapshots[name] = Snapshot(fit, arrays)
+                    first += count
                 return record["belongs_to"]
             except InputError:
                 raise
@@ -84,9 +86,10 @@ class Checkpoint:
 
     def _check_owner(self, saved: dict[str, Any]) -> None:
         for name, value in self.belongs_to.items():
-            if name == "data" and not same_fingerprint(saved["data"], value):
-                raise self._refusal("belongs to other data, or to another mask")
-            if name != "data" and saved.get(name) != value:
+            if name == "data":
+                if not same_fingerprint(saved["data"], value):
+                    raise self._refusal("belongs to other data, or to another mask")
+            elif saved.get(name) != value:
                 raise self._refusal(f"was made with {name} {saved.get(name)}, not {value}")
 
     def _refusal(self, cause: str) -> InputError:
@@ -116,7 +119,8 @@ def resumed(job: Job, options: Options, gaps: Gaps | None) -> Job:
         progress, seconds = thaw(snapshot, target.layout, options.tol)
         job = replace(job, progress=progress)
         # The clock runs on from the earlier runs, but each run has max_seconds to itself.
-        watch.began, watch.saved_at = watch.began - seconds, seconds
+        watch.began -= seconds
+        watch.saved_at = seconds
         watch.max_seconds += seconds
 
     def save() -> None:

@@ -73,7 +73,8 @@ def diagnosis_of(model: CPModel, observed: Observed | None) -> Diagnosis:
         core = findings.on_consistency(None, obstacle(model))
         unchecked = Finding("unknown", findings.NO_DATA)
         return Diagnosis(_findings(model, findings.on_error(model, None), core, unchecked))
-    group, exact = observed.layout.group, resolution(observed.tensor.dtype)
+    group = observed.layout.group
+    exact = resolution(observed.tensor.dtype)
     with sized_threads(group):
         reason = group.from_root(lambda: obstacle(model))
         core = findings.on_consistency(None if reason else consistency(observed, model), reason)
@@ -98,7 +99,6 @@ def _findings(model: CPModel, error: Finding, core: Finding, slices: Finding) ->
         "outliers": slices,
     }
     if notes := model.metadata.get("warnings"):
-        found["warnings"] = Finding(
-            "caution", f"The fit warned that {'; and '.join(notes)}.", notes
-        )
+        verdict = f"The fit warned that {'; and '.join(notes)}."
+        found["warnings"] = Finding("caution", verdict, notes)
     return found

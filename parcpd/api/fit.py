@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -67,38 +66,35 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
         checked = check_options(tensor, rank, options)
     present = checked.callback is None, checked.checkpoint is None
     group.require_same("options and starting model", (checked.record(), present))
-    require_room(tensor, checked.rank)
+    require_fit_memory(tensor, checked.rank)
     with signals.deferring(checked.checkpoint is not None), sized_threads(group):
         working, gaps = _working_copy(tensor, checked, as_mask(checked.mask, tensor))
         if gaps and isinstance(checked.method, Mahalanobis) and checked.method.correlated:
             raise InputError("with missing entries, a Mahalanobis metric must be diagonal")
-        notes = gaps.remarks() if gaps else []
-        group.warn(notes)
+        group.warn(gaps.remarks() if gaps else [])
         display = progress_display(checked.progress and group.index == 0, checked.max_sweeps)
         with target_of(working, gaps) as target, display as show:
             require_fittable(target.tensor)
             if gaps:
-                require_room(
-                    tensor, checked.rank, max(group.all_gather(target.working_bytes(checked.rank)))
-                )
+                for_gaps = max(group.all_gather(target.working_bytes(checked.rank)))
+                require_fit_memory(tensor, checked.rank, for_gaps)
             job = _job(target, checked, Watch(group, began, callback=checked.callback, show=show))
             if checked.checkpoint is not None:
                 job = resumed(job, checked, gaps)
-            result = _result(job, checked, _best_run(job, checked.method))
-    result = replace(result, missing=gaps.count if gaps else 0, warnings=notes)
+            result = _result(job, checked, _best_run(job, checked.method), gaps)
     result.model.metadata = _metadata(tensor, checked, result)
     return result
 
 
-def require_room(tensor: Tensor, rank: int, for_gaps: int = 0) -> None:
+def require_fit_memory(tensor: Tensor, rank: int, for_gaps: int = 0) -> None:
     def size_on(grid: Shape) -> float:
         gaps = for_gaps * math.prod(tensor.grid) / math.prod(grid)
         return fit_bytes(tensor.shape, grid, tensor.dtype.itemsize, rank) + gaps
 
-    needed, what = size_on(tensor.grid), f"a fit of rank {rank}"
-    require_memory(
-        tensor.layout.group, needed, what, lambda n: size_on(choose_grid(tensor.shape, n))
-    )
+    def size_with(processes: int) -> float:
+        return size_on(choose_grid(tensor.shape, processes))
+
+    require_memory(tensor.layout.group, size_on(tensor.grid), f"a fit of rank {rank}", size_with)
 
 
 def _working_copy(tensor: Tensor, options: Options, mask: Any) -> tuple[Tensor, Gaps | None]:
@@ -110,7 +106,9 @@ def _working_copy(tensor: Tensor, options: Options, mask: Any) -> tuple[Tensor, 
     free = layout.group.size > 1 and layout.chosen and options.callback is None
     if not (free and tensor.size <= COPIED_ENTRIES and (cheap or several)):
         return tensor, find_gaps(tensor, mask)
-    copy, mask = replicated(tensor), replicated(mask).block if isinstance(mask, Tensor) else mask
+    copy = replicated(tensor)
+    if isinstance(mask, Tensor):
+        mask = replicated(mask).block
     with layout.group.sharing_failure():
         return copy, find_gaps(copy, mask)
 
@@ -136,17 +134,30 @@ def _best_run(job: Job, method: Any) -> Run:
     return run
 
 
-def _result(job: Job, options: Options, run: Run) -> Result:
+def _result(job: Job, options: Options, run: Run, gaps: Gaps | None) -> Result:
     watch, progress = job.watch, job.progress
     finished = progress.winner is not None and progress.core is None and run.stop != HANDED_OVER
     stop = (finished and run.stop) or watch.stop or Stop(f"reached max_sweeps ({job.max_sweeps})")
     state = outcome(job.problem, run)
     fixed = {mode: options.init.factors[mode] for mode in options.fixed_modes}
     model = canonical(model_of(job.problem.target, state), options.nonnegative, fixed)
-    ending = stop.converged, stop.reason, stop.interrupted
     degenerate = stop == DEGENERATE or is_degenerate(model)
-    figures = state.error, watch.clock(), *ending, *progress.tally, degenerate
-    return watch.group.broadcast(Result(model, *figures, 0, [], run.history))
+    n_starts, agreeing_starts = progress.tally
+    result = Result(
+        model=model,
+        rel_error=state.error,
+        seconds=watch.clock(),
+        converged=stop.converged,
+        stop_reason=stop.reason,
+        interrupted=stop.interrupted,
+        n_starts=n_starts,
+        agreeing_starts=agreeing_starts,
+        degenerate=degenerate,
+        missing=gaps.count if gaps else 0,
+        warnings=gaps.remarks() if gaps else [],
+        history=run.history,
+    )
+    return watch.group.broadcast(result)
 
 
 def _metadata(tensor: Tensor, options: Options, result: Result) -> dict[str, Any]:

@@ -58,8 +58,9 @@ def _name_of(model: CPModel) -> str:
 def check_options(tensor: Tensor, rank: Any, given: dict[str, Any]) -> Options:
     names = [field.name for field in fields(Options)][1:]
     for name in given.keys() - names:
-        hint = "".join(f"; did you mean {match!r}?" for match in get_close_matches(name, names, 1))
-        raise InputError(f"there is no option {name!r}{hint or '; there are ' + ', '.join(names)}")
+        close = get_close_matches(name, names, 1)
+        hint = f"did you mean {close[0]!r}?" if close else f"there are {', '.join(names)}"
+        raise InputError(f"there is no option {name!r}; {hint}")
     options = Options(whole_number("rank", rank, 1), **given)
     if options.callback is not None and not callable(options.callback):
         raise InputError(f"callback must be a function; got {options.callback!r}")
@@ -106,10 +107,8 @@ def _check_modes(name: str, modes: Any, tensor: Tensor) -> tuple[int, ...]:
     if modes is None or isinstance(modes, bool | np.bool_):
         return tuple(range(tensor.ndim)) if modes else ()
     modes = whole_numbers(name, [modes] if isinstance(modes, int | np.integer) else modes, 0)
-    if max(modes, default=0) >= tensor.ndim:
-        raise InputError(
-            f"{name} names mode {max(modes)}, but the modes are 0 to {tensor.ndim - 1}"
-        )
+    if (last := max(modes, default=0)) >= tensor.ndim:
+        raise InputError(f"{name} names mode {last}, but the modes are 0 to {tensor.ndim - 1}")
     return tuple(sorted(set(modes)))
 
 
@@ -117,7 +116,7 @@ def _check_init(init: Any, tensor: Tensor, rank: int, fixed: tuple[int, ...]) ->
     if len(fixed) == tensor.ndim:
         raise InputError("every mode is fixed, so there is nothing to fit")
     if isinstance(init, str):
-        if init not in ("random", "svd"):
+        if init not in defaults.INITS:
             raise InputError(f"init must be 'random', 'svd' or a model; got {init!r}")
         if fixed:
             raise InputError("fixed_modes needs a model as init, to take those factors from")

@@ -47,7 +47,8 @@ def plan(
         raise InputError("a plan covers up to 1e7 processes, 1e30 entries and rank 1e6")
     itemsize = working_dtype(np.dtype(np.float64), dtype).itemsize
     grid = choose_grid(shape, processes) if grid is None else checked_grid(grid, shape, processes)
-    block, traffic = largest_block(shape, grid), cost.sweep_traffic(shape, grid, rank)
+    block = largest_block(shape, grid)
+    traffic = cost.sweep_traffic(shape, grid, rank)
     compute = cost.sweep_seconds(block, itemsize, rank, sharers=cost.sharers(grid))
     seconds = compute + traffic.seconds
     return Plan(

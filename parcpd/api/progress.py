@@ -46,10 +46,10 @@ class _Log:
 
     def show(self, record: Sweep) -> None:
         last = self.last
-        milestone = record.sweep.bit_count() == 1 and record.sweep.bit_length() % 2 == 1
+        power_of_four = record.sweep.bit_count() == 1 and record.sweep.bit_length() % 2 == 1
         if (
             last is None
-            or (record.start == 0 and (milestone or record.phase != last.phase))
+            or (record.start == 0 and (power_of_four or record.phase != last.phase))
             or record.seconds - last.seconds >= LOG_EVERY_SECONDS
         ):
             self.last = record

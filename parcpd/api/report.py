@@ -30,7 +30,8 @@ def figures(model: Any, X: Any = None, *, mask: Any = None) -> dict[str, Figure]
     if observed is None:
         return model_figures(model)
     with sized_threads(observed.layout.group):
-        errors, exact = errors_by_slice(observed, model), resolution(observed.tensor.dtype)
+        errors = errors_by_slice(observed, model)
+        exact = resolution(observed.tensor.dtype)
     return model_figures(model, errors, [outlying(values, exact) for values in errors])
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from parcpd import defaults, signals
 from parcpd.api.checkpoint import Checkpoint, Slot, identity
-from parcpd.api.fit import cp, require_room
+from parcpd.api.fit import cp, require_fit_memory
 from parcpd.api.masks import as_mask
 from parcpd.api.metrics import Mahalanobis
 from parcpd.api.options import Options, check_options
@@ -60,12 +60,10 @@ class Scan:
         return iter(self.rows)
 
     def __str__(self) -> str:
-        verdict = textwrap.fill(
-            f"suggested rank {self.suggested_rank or 'unknown'}: {self.reason}", 100
-        )
+        verdict = f"suggested rank {self.suggested_rank or 'unknown'}: {self.reason}"
         absent = [row for row in self.rows if row["core_consistency_note"]][:1]
         notes = (NO_CORE.format_map(row) for row in absent)
-        return "\n".join([HEADING, *map(_line, self.rows), *notes, verdict])
+        return "\n".join([HEADING, *map(_line, self.rows), *notes, textwrap.fill(verdict, 100)])
 
     def figure(self) -> Figure:
         """The errors, the agreement between starts and the core consistency against the rank."""
@@ -92,7 +90,7 @@ def scan_ranks(X: Any, ranks: Any, **options: Any) -> Scan:
         _refuse_unsuitable(options)
         checked = check_options(tensor, ranks[0], options)
     group.require_same("ranks and options", (ranks, checked.record()))
-    require_room(tensor, ranks[-1])
+    require_fit_memory(tensor, ranks[-1])
 
     with signals.deferring(checked.checkpoint is not None), sized_threads(group):
         options["mask"] = as_mask(checked.mask, tensor)
@@ -100,7 +98,8 @@ def scan_ranks(X: Any, ranks: Any, **options: Any) -> Scan:
         group.warn(observed.remarks)
         if checked.checkpoint is not None:
             options["checkpoint"] = _open_checkpoint(tensor, options["mask"], checked)
-        holdout, rows = Holdout(observed, checked.seed), list[Row]()
+        holdout = Holdout(observed, checked.seed)
+        rows = list[Row]()
         for rank in ranks:
             try:
                 rows.append(_row(holdout, rank, options))
@@ -114,12 +113,14 @@ def scan_ranks(X: Any, ranks: Any, **options: Any) -> Scan:
 
 def _row(holdout: Holdout, rank: int, options: dict[str, Any]) -> Row:
     """The starts never see the held-out entries. The best is then refined on all the data."""
-    began, observed = time.perf_counter(), holdout.observed
+    began = time.perf_counter()
+    observed = holdout.observed
     group = observed.layout.group
     trained = _fit(observed.tensor, rank, options | {"mask": holdout.training}, "held out")
     refining = options | {"init": trained.model, "n_starts": 1}
     final = _fit(observed.tensor, rank, refining, f"refined from sweep {trained.sweeps}")
-    shares, reason = holdout.shares(trained.model), group.from_root(lambda: obstacle(final.model))
+    shares = holdout.shares(trained.model)
+    reason = group.from_root(lambda: obstacle(final.model))
     return {
         "rank": rank,
         "rel_error": final.rel_error,

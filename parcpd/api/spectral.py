@@ -19,7 +19,8 @@ from parcpd.solve.sweep import Problem
 from parcpd.tensor.create import as_tensor
 from parcpd.tensor.target import Target, require_complete, require_fittable
 
-STARTS, TOL = 4, 1e-11
+STARTS = 4
+TOL = 1e-11
 RESIDUAL = {"float64": 1e-7, "float32": 1e-3}
 
 
@@ -55,7 +56,8 @@ def _fixed_point(X: Any, rank: int, seed: int, max_sweeps: int) -> CPModel:
     require_fittable(tensor)
     require_complete(tensor, "singular vectors and diagonalisation")
     with sized_threads(group):
-        target, least, exact = Target(tensor), math.inf, False
+        target = Target(tensor)
+        least, exact = math.inf, False
         problem = Problem(target, TOL)
         for index in range(STARTS):
             run = Run.at(starting_state(problem, rank, "random", seed, index))
@@ -77,16 +79,17 @@ def _fixed_point(X: Any, rank: int, seed: int, max_sweeps: int) -> CPModel:
 
 def _residual(target: Target, model: CPModel) -> float:
     """How far the MTTKRPs of the dual factors are from the factors."""
-    layout, cutoff = target.layout, CUTOFF[target.tree.dtype.name]
+    layout = target.layout
+    cutoff = CUTOFF[target.tree.dtype.name]
     weights = model.weights / target.norm
     full_rank = all(np.linalg.cond(factor) * cutoff < 1 for factor in model.factors)
     if not layout.group.broadcast(full_rank and weights.min() > 1e3 * target.eps):
         return math.inf
     duals = [np.linalg.pinv(factor).T for factor in model.factors]
-    own, worst = layout.own_rows(duals), 0.0
+    own = layout.own_rows(duals)
+    worst = 0.0
     for mode, factor in enumerate(model.factors):
-        difference = (
-            layout.all_rows(mode, layout.joined(mode, target.mttkrp(mode, own))) / weights - factor
-        )
+        image = layout.all_rows(mode, layout.joined(mode, target.mttkrp(mode, own)))
+        difference = image / weights - factor
         worst = max(worst, np.abs(difference).max(), np.abs(duals[mode].T @ difference).max())
     return layout.group.broadcast(float(worst))

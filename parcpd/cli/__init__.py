@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from parcpd import signals
-from parcpd.cli import convert, fit, generate, info, plan, reconstruct, report, scan
+from parcpd.cli import common, convert, fit, generate, info, plan, reconstruct, report, scan
 from parcpd.errors import InputError
 from parcpd.parallel.launcher import launched_index
 from parcpd.version import __version__
@@ -74,13 +74,12 @@ def _show_warning(message: object, *where: object, **file: object) -> None:
 
 def _report(error: InputError) -> None:
     """Print once, before any process exits: a launcher may kill the rest when one does."""
-    from parcpd.parallel.group import group_of
 
     def say() -> None:
         print(f"parcpd: error: {error}", file=sys.stderr, flush=True)
 
     try:
-        group_of().from_root(say)
+        common.world().from_root(say)
     except InputError:  # MPI itself is the trouble
         if launched_index():
             time.sleep(2)

@@ -7,16 +7,16 @@ import json
 import sys
 from typing import TYPE_CHECKING, Any
 
-from parcpd.io.formats import FORMATS
+from parcpd.errors import shape_text, size_text
+from parcpd.files import check_writable
+from parcpd.io.formats import FORMATS, TENSOR_SUFFIXES
 
 if TYPE_CHECKING:
     from parcpd.parallel.group import Group
     from parcpd.tensor.dense import Tensor
 
 INTERRUPTED = 75  # EX_TEMPFAIL: run it again
-TENSOR_OUTPUT_HELP = "the file to write: " + ", ".join(
-    suffix for format in FORMATS.values() for suffix in format.outputs
-)
+TENSOR_OUTPUT_HELP = f"the file to write: {', '.join(TENSOR_SUFFIXES)}"
 
 
 def integers(text: str) -> tuple[int, ...]:
@@ -31,6 +31,10 @@ def add_shape_and_rank(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shape", type=integers, required=True, metavar="I,J,K", help="each mode's length"
     )
+    add_rank(parser)
+
+
+def add_rank(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-r", "--rank", type=int, required=True, help="the number of components")
 
 
@@ -100,11 +104,11 @@ def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
-def load_input(arguments: argparse.Namespace, path: str | None = None) -> Tensor:
+def load_input(arguments: argparse.Namespace) -> Tensor:
     from parcpd.io.tensors import load
 
     options = reading_options(arguments)
-    return load(path or arguments.input, **options, grid=arguments.grid, dtype=arguments.dtype)
+    return load(arguments.input, **options, grid=arguments.grid, dtype=arguments.dtype)
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
@@ -119,8 +123,6 @@ def world() -> Group:
 
 
 def check_output(path: str, *inputs: str | None) -> None:
-    from parcpd.files import check_writable
-
     world().from_root(lambda: check_writable(path, *inputs))
 
 
@@ -142,9 +144,8 @@ def finish(arguments: argparse.Namespace, message: str, outcome: dict[str, Any])
 
 
 def describe(tensor: Tensor) -> str:
-    from parcpd.errors import shape_text, size_text
-
-    size, count = size_text(tensor.size * tensor.dtype.itemsize), tensor.layout.group.size
+    size = size_text(tensor.size * tensor.dtype.itemsize)
+    count = tensor.layout.group.size
     where = "1 process" if count == 1 else f"{count} processes as {shape_text(tensor.grid)}"
     return f"{shape_text(tensor.shape)} {tensor.dtype} ({size}) on {where}"
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-r", "--rank", type=int, required=True, help="the number of components")
+    common.add_rank(parser)
     parser.add_argument(
         "-o",
         "--output",
@@ -42,7 +42,8 @@ def run(arguments: argparse.Namespace) -> int:
     from parcpd.api.fit import cp
     from parcpd.io.models import check_model_output
 
-    world, stem = common.world(), f"{Path(arguments.input).stem}-rank{arguments.rank}"
+    world = common.world()
+    stem = f"{Path(arguments.input).stem}-rank{arguments.rank}"
     planned = arguments.output or unused_name(stem, ".npz")
     fitting.check_outputs(arguments, planned)
     world.from_root(lambda: check_model_output(planned))

@@ -95,14 +95,14 @@ def _add_stopping_arguments(add: Any) -> None:
 def check_outputs(arguments: argparse.Namespace, *outputs: str) -> None:
     """Refuse outputs that would replace an input or each other."""
     metrics = [text.partition("=")[2] for text in arguments.metric or ()]
-    for output in outputs:  # a starting model may be refined in place
-        common.check_output(output, arguments.input, arguments.mask, *metrics)
-        if arguments.checkpoint and os.path.realpath(output) == os.path.realpath(
-            arguments.checkpoint
-        ):
+    inputs = arguments.input, arguments.mask, *metrics  # a starting model may be refined in place
+    checkpoint = arguments.checkpoint
+    for output in outputs:
+        common.check_output(output, *inputs)
+        if checkpoint and os.path.realpath(output) == os.path.realpath(checkpoint):
             raise InputError(f"the output {output} is also the checkpoint; choose another name")
-    if arguments.checkpoint:
-        common.check_output(arguments.checkpoint, arguments.input, arguments.mask, *metrics)
+    if checkpoint:
+        common.check_output(checkpoint, *inputs)
 
 
 def load_with_options(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
@@ -110,7 +110,7 @@ def load_with_options(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any
     from parcpd.io.models import load_model
 
     world, init = common.world(), arguments.init
-    if init not in ("random", "svd"):
+    if init not in defaults.INITS:
         init = world.from_root(lambda: load_model(arguments.init))
     tensor = common.load_input(arguments)
     names = "seed tol max_sweeps max_seconds nonnegative ridge fixed_modes mask".split()
@@ -129,23 +129,23 @@ def _method(arguments: argparse.Namespace, order: int) -> Any:
     if arguments.metric:
         if arguments.method or arguments.threshold is not None:
             raise InputError("--metric is a method of its own; leave out --method and --threshold")
-        metrics: list[Any] = [None] * order
-        for text in arguments.metric:
-            mode, _, path = text.partition("=")
-            if (
-                not (path and mode.isdecimal() and int(mode) < order)
-                or metrics[int(mode)] is not None
-            ):
-                raise InputError(
-                    f"--metric takes MODE=FILE, once for a mode below {order}; got {text}"
-                )
-            metrics[int(mode)] = _read_metric(path)
-        return Mahalanobis(metrics)
+        return Mahalanobis(_metrics(arguments.metric, order))
     if arguments.threshold is not None:
         if arguments.method not in (None, "hybrid"):
             raise InputError(f"--threshold belongs to --method hybrid, not {arguments.method}")
         return Hybrid(arguments.threshold)
     return arguments.method or defaults.METHOD
+
+
+def _metrics(texts: list[str], order: int) -> list[Any]:
+    metrics: list[Any] = [None] * order
+    for text in texts:
+        mode, _, path = text.partition("=")
+        well_formed = path and mode.isdecimal() and int(mode) < order
+        if not well_formed or metrics[int(mode)] is not None:
+            raise InputError(f"--metric takes MODE=FILE, once for a mode below {order}; got {text}")
+        metrics[int(mode)] = _read_metric(path)
+    return metrics
 
 
 def _read_metric(path: str) -> Any:

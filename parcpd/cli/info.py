@@ -50,22 +50,20 @@ def _model(path: Path) -> dict[str, Any]:
 
 
 def _table(facts: dict[str, Any]) -> str:
-    def text(key: str, value: Any) -> str:
-        if key in ("shape", "stored_shape", "grid"):
-            return shape_text(value)
-        if key == "variables":
-            rows = (f"{v['name']}: {shape_text(v['shape'])} {v['dtype']}" for v in value)
-            return f"\n{'':13}".join(rows)
-        if key == "memory":
-            return size_text(value)
-        if isinstance(value, dict):
-            return ", ".join(
-                f"{name}={text(name, v)}" for name, v in value.items() if v is not None
-            )
-        if isinstance(value, list):
-            return " ".join(text("", v) for v in value[:12]) + " ..." * (len(value) > 12)
-        return f"{value:.6g}" if isinstance(value, float) else str(value)
+    rows = (f"{key:12} {_text(key, value)}" for key, value in facts.items() if value is not None)
+    return "\n".join(rows)
 
-    return "\n".join(
-        f"{key:12} {text(key, value)}" for key, value in facts.items() if value is not None
-    )
+
+def _text(key: str, value: Any) -> str:
+    if key in ("shape", "stored_shape", "grid"):
+        return shape_text(value)
+    if key == "variables":
+        rows = (f"{v['name']}: {shape_text(v['shape'])} {v['dtype']}" for v in value)
+        return f"\n{'':13}".join(rows)
+    if key == "memory":
+        return size_text(value)
+    if isinstance(value, dict):
+        return ", ".join(f"{name}={_text(name, v)}" for name, v in value.items() if v is not None)
+    if isinstance(value, list):
+        return " ".join(_text("", v) for v in value[:12]) + " ..." * (len(value) > 12)
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
