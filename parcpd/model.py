@@ -179,9 +179,10 @@ def canonical(
         signs = peak_signs(factor)
         factor *= signs
         weights = weights * signs
-    for factor in free[:1]:
-        factor *= np.where(weights < 0, -1, 1)
+    if free:
+        free[0] *= np.where(weights < 0, -1, 1)
     for mode, given in fixed.items():
-        weights, factors[mode] = weights / np.einsum("ir,ir->r", factors[mode], given), given
+        weights = weights / np.einsum("ir,ir->r", factors[mode], given)
+        factors[mode] = given
     order = slice(None) if fixed else np.argsort(-np.abs(weights), kind="stable")
     return CPModel(np.abs(weights)[order], [factor[:, order] for factor in factors], model.axes)

@@ -29,11 +29,13 @@ class Traffic:
 @lru_cache(maxsize=256)
 def sweep_seconds(block: Shape, itemsize: int, rank: int, sharers: Shape = ()) -> float:
     """One ALS sweep of a block on one core. `sharers[k]` processes divide mode k's solves."""
-    passes, order = plan_passes(block, False, itemsize, rank, True), len(block)
+    passes = plan_passes(block, False, itemsize, rank, True)
+    order = len(block)
     updates, seconds = 0, 0.0
     while updates < SWEEPS_AVERAGED * order:
         step = passes[updates % order]
-        updates, seconds = updates + len(step.kept), seconds + step.seconds
+        updates += len(step.kept)
+        seconds += step.seconds
     modes = zip(block, sharers or (1,) * order, strict=True)
     flops = sum(rank**2 * (rows * (1 + 5 / count) + 3 * rank) for rows, count in modes)
     return order * (seconds / updates + SECONDS_PER_UPDATE) + flops * SECONDS_PER_SMALL_FLOP
@@ -73,7 +75,8 @@ def fit_bytes(shape: Shape, grid: Shape, itemsize: int, rank: int) -> float:
     factors = 8 * rank * (3 * sum(block) + 3 * sum(shape))
     if squares > 1e18:  # past any machine, and past the cost model's floats
         return squares
-    passes, split = plan_passes(block, False, itemsize, rank, True), optimal_split(block)
+    passes = plan_passes(block, False, itemsize, rank, True)
+    split = optimal_split(block)
     # The true error copies the model's longer Khatri-Rao half, while a pass's result is held.
     held = max(math.prod(block[k] for k in step.kept) for step in passes) * rank * itemsize
     half = 8 * rank * max(math.prod(block[:split]), math.prod(block[split:]))

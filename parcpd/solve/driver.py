@@ -24,7 +24,8 @@ def drive(
 ) -> None:
     """Advance `run` until it stops, or until `pause`, asked after each sweep, says so."""
     while run.stop is None and len(run.history) < max_sweeps:
-        phase, number = method.phase(run.phase), len(run.history) - run.phase_began + 1
+        phase = method.phase(run.phase)
+        number = len(run.history) - run.phase_began + 1
         run.state = _step(problem, phase, run.state, number)
         if run.state.loss <= run.best.loss or not method.keeps_best:
             run.best = run.state

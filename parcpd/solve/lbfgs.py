@@ -50,24 +50,21 @@ class Lbfgs:
         layout, memory = problem.target.layout, state.memory
         if not memory:
             x = np.concatenate(state.factors)
+            per_factor = np.maximum(state.weights, 1e-8) ** (1 / len(problem.modes))
             for mode in problem.modes:
-                layout.unstacked(x)[mode] *= np.maximum(state.weights, 1e-8) ** (
-                    1 / len(problem.modes)
-                )
+                layout.unstacked(x)[mode] *= per_factor
             return _arrive(problem, *_evaluate(problem, x, state), x, np.empty((2, 0, *x.shape)))
         x = memory["x"] + memory["trial"]
         after, g = _evaluate(problem, x, state)
-        slope, rise = (
-            layout.dot(memory["g"], memory["trial"]),
-            (after.loss**2 - state.loss**2) / 2,
-        )
+        slope = layout.dot(memory["g"], memory["trial"])
+        rise = (after.loss**2 - state.loss**2) / 2
         if not rise <= SUFFICIENT_DECREASE * slope:
             # Back to the least of the parabola through both points, within reason.
             fraction = np.clip(-slope / (2 * (rise - slope)), 0.1, 0.5) if rise > slope else 0.1
-            return replace(
-                state, discarded=True, memory=memory | {"trial": fraction * memory["trial"]}
-            )
-        pair, pairs = np.stack([memory["trial"], g - memory["g"]]), memory["pairs"]
+            shorter = fraction * memory["trial"]
+            return replace(state, discarded=True, memory=memory | {"trial": shorter})
+        pair = np.stack([memory["trial"], g - memory["g"]])
+        pairs = memory["pairs"]
         if layout.dot(*pair) > 1e-100:
             pairs = np.concatenate([pairs[:, 1 - PAIRS :], pair[:, None]], axis=1)
         return _arrive(problem, after, g, x, pairs)
@@ -75,15 +72,15 @@ class Lbfgs:
 
 def _evaluate(problem: Problem, x: Array, before: State) -> tuple[State, Array]:
     """The state at `x`, and the stacked gradient."""
-    target, ones = problem.target, np.ones(x.shape[1])
+    target = problem.target
+    ones = np.ones(x.shape[1])
     probes = make_probes(target, target.layout.unstacked(x), EUCLIDEAN)
     g = np.concatenate(gradients(target, ones, probes, problem.modes))
     state = assess(problem, ones, probes, before.error)
-    norms, factors, _ = zip(
-        *(normalise(target, k, probe.A, before.factors[k]) for k, probe in enumerate(probes)),
-        strict=True,
-    )
-    weights, order = target.layout.group.copy_root(hadamard(norms)), len(probes)
+    normalised = (normalise(target, k, p.A, before.factors[k]) for k, p in enumerate(probes))
+    norms, factors, _ = zip(*normalised, strict=True)
+    weights = target.layout.group.copy_root(hadamard(norms))
+    order = len(probes)
     if ridge := problem.constraints.ridge:
         for mode in problem.modes:
             pull = ridge * weights ** (2 / order) / np.maximum(norms[mode], 1e-100)
@@ -108,7 +105,8 @@ def _inverse_hessian_times(layout: Grid, probes: Sequence[Probe], pairs: Array, 
         parts = zip(layout.unstacked(v), inverses, strict=True)
         return np.concatenate([part @ inverse for part, inverse in parts])
 
-    history, alphas = [(s, y, layout.dot(s, y)) for s, y in zip(*pairs, strict=True)], []
+    history = [(s, y, layout.dot(s, y)) for s, y in zip(*pairs, strict=True)]
+    alphas = []
     for s, y, curvature in reversed(history):
         alphas.append(layout.dot(s, g) / curvature)
         g = g - alphas[-1] * y

@@ -39,9 +39,8 @@ class Alternating:
     def step(self, problem: Problem, state: State, number: int) -> State:
         target, metric = problem.target, self.schedule(number)
         target.begin(state.weights, state.factors, across_sweeps=True)
-        probes = state.probes or make_probes(
-            target, state.factors, self.schedule(max(number - 1, 1))
-        )
+        previous = max(number - 1, 1)
+        probes = state.probes or make_probes(target, state.factors, self.schedule(previous))
         after = assess(problem, *sweep(problem, state.weights, probes, metric), state.error)
         if metric is EUCLIDEAN:
             return after
@@ -69,6 +68,5 @@ class Momentum:
             return replace(state, discarded=True, memory={})
         if number == 1:  # the way here says nothing of the way on
             return after
-        return replace(
-            after, memory={"factors": np.concatenate(state.factors), "weights": state.weights}
-        )
+        memory = {"factors": np.concatenate(state.factors), "weights": state.weights}
+        return replace(after, memory=memory)

@@ -31,13 +31,13 @@ class Constraints:
         """The new factor with its weights, given the present `weights` and unit columns `A`."""
         if Z.ndim == 3 and len(Z) > (step := max(1, ENTRIES_AT_ONCE // len(weights) ** 2)):
             parts = (slice(start, start + step) for start in range(0, len(Z), step))
-            return np.concatenate(
-                [self.solve(mode, order, Z[i], M[i], weights, A[i]) for i in parts]
-            )
+            solved = [self.solve(mode, order, Z[i], M[i], weights, A[i]) for i in parts]
+            return np.concatenate(solved)
         others = None
         if self.ridge:  # solve for the evenly scaled factor, which is the one penalised
             others, weights = weights ** (1 - 1 / order), weights ** (1 / order)
-            Z, M = Z * others * others[:, None] + self.ridge * np.eye(len(weights)), M * others
+            Z = Z * others * others[:, None] + self.ridge * np.eye(len(weights))
+            M = M * others
         new = solve_nonnegative(Z, M, A * weights) if mode in self.nonnegative else solve_rows(Z, M)
         return new if others is None else new * others
 

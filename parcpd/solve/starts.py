@@ -18,7 +18,8 @@ def starting_state(
     problem: Problem, rank: int, init: str | CPModel, seed: int, index: int
 ) -> State:
     """Start 0 is `init`. The others are random, Gaussian and uniform by turns."""
-    target, rng = problem.target, np.random.default_rng([seed, index])
+    target = problem.target
+    rng = np.random.default_rng([seed, index])
     draw = rng.standard_normal if index % 2 else rng.random
     factors = [draw((length, rank)) for length in target.layout.shape]
     for mode in problem.constraints.nonnegative:
@@ -43,11 +44,13 @@ def feasible_state(problem: Problem, model: CPModel) -> State:
     weights, factors = unit_columns(model)
     for mode in constrained:
         signs = np.where((factors[mode] ** 3).sum(axis=0) < 0, -1, 1)
-        weights, factors[mode] = weights * signs, np.maximum(factors[mode] * signs, 0)
-    for mode in [k for k in problem.modes if k not in constrained][:1]:
-        factors[mode] *= np.where(weights < 0, -1, 1)
-    for mode in problem.modes if target.unobserved else ():
-        factors[mode][target.unobserved[mode]] = 0
+        weights = weights * signs
+        factors[mode] = np.maximum(factors[mode] * signs, 0)
+    if signed := [mode for mode in problem.modes if mode not in constrained]:
+        factors[signed[0]] *= np.where(weights < 0, -1, 1)
+    if target.unobserved:
+        for mode in problem.modes:
+            factors[mode][target.unobserved[mode]] = 0
     weights, factors = unit_columns(CPModel(np.abs(weights) / target.norm, factors))
     return State(weights, target.layout.own_rows(factors))
 

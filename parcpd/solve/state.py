@@ -74,7 +74,8 @@ class Run:
         return bool(self.history) and self.history[0].phase == "core"
 
     def record(self, phase: str, seconds: float) -> None:
-        state, count = self.state, len(self.history) + 1
+        state = self.state
+        count = len(self.history) + 1
         figures = state.error, state.loss, state.size, state.change, state.discarded
         self.history.append(Sweep(count, self.start, phase, *figures, seconds))
 

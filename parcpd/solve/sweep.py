@@ -43,11 +43,13 @@ def sweep(
 
     A_n (elementwise product of Z_k) = X_(n) (Khatri-Rao product of L_k),  over k != n.
     """
-    target, rows, probes = problem.target, problem.target.layout, list(start)
+    target, layout = problem.target, problem.target.layout
+    probes = list(start)
     for n in problem.modes:
         Z, M = target.normal_equations(n, probes)
-        A = problem.constraints.solve(n, len(probes), Z, M, weights, rows.share_of(n, probes[n].A))
-        weights, A, gram = normalise(target, n, rows.joined(n, A), probes[n].A)
+        present = layout.share_of(n, probes[n].A)
+        A = problem.constraints.solve(n, len(probes), Z, M, weights, present)
+        weights, A, gram = normalise(target, n, layout.joined(n, A), probes[n].A)
         probes[n] = metric.probe(target, n, A, gram)
     return weights, tuple(probes)
 

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import compress
 
 from parcpd import signals
 from parcpd.parallel.group import Group
@@ -56,19 +57,14 @@ class Watch:
     def meet(self, asked: bool = False, failure: Exception | None = None) -> bool:
         """Collective: whether any process has a reason to stop."""
         now = self.clock()
-        flags = [
-            failure is not None,
-            asked,
-            now >= self.max_seconds,
-            now - self.saved_at >= self.save_every,
-        ]
-        failed, asked, late, due, *caught = self.group.sum_each(flags + signals.received())
+        late = now >= self.max_seconds
+        due = now - self.saved_at >= self.save_every
+        flags = [failure is not None, asked, late, due, *signals.received()]
+        failed, asked, late, due, *caught = self.group.sum_each(flags)
         if failed:
             self.group.raise_shared(failure)
         if any(caught):
-            name = next(
-                number.name for number, seen in zip(signals.CAUGHT, caught, strict=True) if seen
-            )
+            name = next(compress(signals.CAUGHT, caught)).name
             self.stop = Stop(f"interrupted by the signal {name}", interrupted=True)
         elif asked:
             self.stop = Stop("stopped by the callback")
