@@ -37,7 +37,7 @@ def table(arguments):
     line = "{:>9}  {:>20}  {:>12}  {:>10}  {:>12}  {:>10}".format
     print(line("processes", "shape", "grid", "ms/sweep", "predicted", "efficiency"))
     for row, cost in zip(rows, costs, strict=True):
-        layout = (shape_text(row[name]).replace(" ", "") for name in ("shape", "grid"))
+        layout = (shape_text(row[name]) for name in ("shape", "grid"))
         times = (f"{row[name] * 1e3:.4g}" for name in ("measured", "seconds_per_sweep"))
         print(line(row["processes"], *layout, *times, f"{costs[0] / cost:.0%}"))
 

@@ -17,7 +17,8 @@ from parcpd.parallel.threads import sized_threads
 
 RESOLVABLE = 1e7  # the eigenvalue of a Gram matrix is lost in rounding beyond this
 DENSE_UP_TO = 1600  # unknowns
-ROUNDS, ITERATIONS_PER_ROUND, SETTLED = 12, 400, 3e-3
+ROUNDS, ITERATIONS_PER_ROUND = 12, 400
+SETTLED = 3e-3  # a relative change in the eigenvalue over one round
 
 
 class Terracini:
@@ -28,7 +29,8 @@ class Terracini:
     """
 
     def __init__(self, factors: Sequence[Array]) -> None:
-        self.factors, modes = factors, range(len(factors))
+        self.factors = factors
+        modes = range(len(factors))
         grams = [factor.T @ factor for factor in factors]
         self.without = {n: hadamard([grams[k] for k in modes if k != n]) for n in modes}
         self.without_both = {
@@ -82,12 +84,13 @@ def condition_number(model: Any) -> float:
     with sized_threads(ALONE):
         # The number is the same in the factors' column spaces, which have at most R dimensions.
         factors = [np.linalg.qr(factor).R for factor in factors]
-        rank, sides = factors[0].shape[1], [len(factor) for factor in factors]
+        rank = factors[0].shape[1]
+        sides = [len(factor) for factor in factors]
         if rank == 1:
             return 1.0
-        if sum(side > 1 for side in sides) < 3 or rank * (sum(sides) - len(sides) + 1) > math.prod(
-            sides
-        ):
+        is_matrix = sum(side > 1 for side in sides) < 3
+        unknowns = rank * (sum(sides) - len(sides) + 1)
+        if is_matrix or unknowns > math.prod(sides):
             return math.inf
         least = _least_eigenvalue(Terracini(factors))
     return 1 / math.sqrt(least) if least > RESOLVABLE**-2 else math.inf
@@ -113,7 +116,8 @@ def _iterated_eigenvalue(operator: Terracini) -> float:
     vector = precondition(np.random.default_rng(0).standard_normal((math.prod(operator.shape), 1)))
     least = 1.0
     for _ in range(ROUNDS):
-        previous, limits = least, {"tol": 1e-3 * SETTLED * least, "maxiter": ITERATIONS_PER_ROUND}
+        previous = least
+        limits = {"tol": 1e-3 * SETTLED * least, "maxiter": ITERATIONS_PER_ROUND}
         with warnings.catch_warnings(action="ignore"):  # that a round ends unconverged is expected
             (least,), vector = lobpcg(times, vector, M=precondition, largest=False, **limits)
         if least < RESOLVABLE**-2 or abs(previous - least) <= SETTLED * least:

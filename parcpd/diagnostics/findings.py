@@ -18,7 +18,8 @@ from parcpd.model import Array, Axis, CPModel
 Level = Literal["good", "caution", "problem", "unknown"]
 
 WELL_CONDITIONED, ILL_CONDITIONED = 100, 1e4
-SAME_ERROR, MOST_EXPLAINED = 1e-3, 75
+SAME_ERROR = 1e-3
+MOST_EXPLAINED = 75  # percent
 SLICES_NAMED = 5
 NO_DATA = "Not checked: it needs the data."
 

@@ -20,12 +20,15 @@ class Holdout:
     """`training` is a mask of the other observed entries, at one byte for each of the block's."""
 
     def __init__(self, observed: Observed, seed: int) -> None:
-        self.observed, layout = observed, observed.layout
+        self.observed = observed
+        layout = observed.layout
         self.key = np.random.SeedSequence([seed, HOLDOUT_STREAM]).generate_state(1, np.uint64)
-        kept, squares = np.ones_like(observed.tensor.block, np.uint8), np.zeros(2)
+        kept = np.ones_like(observed.tensor.block, np.uint8)
+        squares = np.zeros(2)  # of the held-out entries, and of the rest
         self.held: list[tuple[Array, Array]] = []  # in each piece: flat indices, and their groups
         for window, box, values, gaps in observed.pieces(1 / observed.norm):
-            lots, flat = self._lots(box, values.flags.c_contiguous), values.ravel("K")
+            lots = self._lots(box, values.flags.c_contiguous)
+            flat = values.ravel("K")
             held = np.flatnonzero(lots < GROUPS)
             self.held.append((held.astype(np.int32), lots[held].astype(np.uint8)))
             kept[window].ravel("K")[np.concatenate([held, gaps])] = 0
@@ -39,7 +42,8 @@ class Holdout:
 
     def shares(self, model: CPModel) -> list[float]:
         """Collective: each group's part of the squared relative error on the held-out entries."""
-        sums, group = np.zeros(GROUPS), self.observed.layout.group
+        sums = np.zeros(GROUPS)
+        group = self.observed.layout.group
         for piece, (held, lots) in zip(self.observed.residuals(model), self.held, strict=True):
             sums += np.bincount(lots, np.square(piece.values.ravel("K")[held]), GROUPS)
         return group.broadcast((group.sum(sums) / self.squares).tolist())

@@ -14,7 +14,8 @@ from parcpd.partition import Shape
 
 Row = dict[str, Any]
 
-STANDARD_ERRORS, LEAST_GAIN = 2, 1e-3
+STANDARD_ERRORS = 2
+LEAST_GAIN = 1e-3
 SHARP = 3  # at an elbow, a component gains this many times what any later one does
 
 
@@ -37,9 +38,7 @@ class RankChoice:
 
     def _choose(self) -> tuple[Row, str]:
         rows, last = self.rows, len(self.rows) - 1
-        top = next(
-            i for i, row in enumerate(rows) if not any(self._beats(r, row) for r in rows[i + 1 :])
-        )
+        top = next(filter(self._is_unbeaten, range(len(rows))))
         if rows[top]["rel_error"] <= self.resolution:
             return rows[top], "it is the lowest rank scanned that fits the data exactly"
         if rows[top]["held_out_error"] >= 1:
@@ -64,14 +63,14 @@ class RankChoice:
         if row is self.rows[-1]:
             return row, "it is the highest rank scanned, and higher ones may be better: scan on"
         if row is self.rows[top]:
-            return (
-                row,
-                "the error has no elbow, but no higher rank predicts significantly better",
-            )
+            return row, "the error has no elbow, but no higher rank predicts significantly better"
         return row, (
             "the error has no elbow, and the higher ranks that predict better are degenerate or "
             f"have a core consistency under {INCONSISTENT}; choose one of those only to compress"
         )
+
+    def _is_unbeaten(self, index: int) -> bool:
+        return not any(self._beats(higher, self.rows[index]) for higher in self.rows[index + 1 :])
 
     def _beats(self, higher: Row, lower: Row) -> bool:
         """A paired comparison, over the groups of held-out entries."""

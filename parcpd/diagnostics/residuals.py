@@ -28,8 +28,9 @@ class Observed:
     """The entries that are neither NaN nor hidden by a mask. Making it is collective."""
 
     def __init__(self, tensor: Tensor, mask: Tensor | Array | None = None) -> None:
-        gaps, self.tensor, self.layout = find_gaps(tensor, mask), tensor, tensor.layout
-        self.gaps, self.remarks = gaps, gaps.remarks() if gaps else []
+        self.tensor, self.layout = tensor, tensor.layout
+        self.gaps = gaps = find_gaps(tensor, mask)
+        self.remarks = gaps.remarks() if gaps else []
         self.count = tensor.size - (gaps.count if gaps else 0)
         self.per_slice = [
             tensor.size // length - (gaps.per_slice[mode] if gaps else np.zeros(length))
@@ -63,9 +64,8 @@ class Observed:
 
     def _masked_norm(self) -> float:
         """From the pieces, as a mask may hide entries far larger than the others."""
-        found = merged(
-            self.layout.group.all_gather(merged([look(p.values) for p in self.pieces(1)]))
-        )
+        own = merged([look(piece.values) for piece in self.pieces(1)])
+        found = merged(self.layout.group.all_gather(own))
         if found.first_infinite:
             raise InputError("the tensor has an infinite entry that the mask does not hide")
         return found.norm

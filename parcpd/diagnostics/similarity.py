@@ -20,7 +20,8 @@ def factor_match_score(a: Any, b: Any, weights: bool = True) -> float:
     from scipy.optimize import linear_sum_assignment
 
     first = as_model(a)
-    (u, left), (v, right) = unit_columns(first), unit_columns(as_model(b, first.shape))
+    u, left = unit_columns(first)
+    v, right = unit_columns(as_model(b, first.shape))
     scores = np.abs(hadamard([x.T @ y for x, y in zip(left, right, strict=True)]))
     if weights:
         low, high = np.minimum.outer(abs(u), abs(v)), np.maximum.outer(abs(u), abs(v))

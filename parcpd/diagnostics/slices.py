@@ -13,7 +13,8 @@ DEVIATION_PER_MAD = 1.4826  # of a normal distribution
 
 def errors_by_slice(observed: Observed, model: CPModel) -> list[Array]:
     """Collective: each slice's RMS residual over the tensor's RMS entry; NaN if it has no data."""
-    layout, sums = observed.layout, [np.zeros(length) for length in model.shape]
+    layout = observed.layout
+    sums = [np.zeros(length) for length in model.shape]
     for _, box, residual, _ in observed.residuals(model):
         step = -1 if residual.flags.c_contiguous else 1
         squares = np.square(residual, out=residual).ravel("K")

@@ -16,8 +16,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 COLOURS = 10  # more components than there are colours make a heat map
-MOST_BARS, MOST_MARKERS, OUTLIERS_NAMED = 120, 40, 5
+MOST_BARS = 120
+MOST_MARKERS = 40
+OUTLIERS_NAMED = 5
 BESIDE = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+ABOVE = {"xytext": (0, 4), "textcoords": "offset points", "ha": "center"}
 
 
 def model_figures(
@@ -40,7 +43,8 @@ def model_figures(
 def _curves(axis: ModeAxis, factor: Array) -> Figure:
     """Lines along a scale; bars or dots for labels, which have no order to join them in."""
     figure, panel = blank(2.9 + axis.margin)
-    rank, separate = factor.shape[1], axis.named or (not axis.real and axis.length <= 6)
+    rank = factor.shape[1]
+    separate = axis.named or (not axis.real and axis.length <= 6)
     for r, column in enumerate(factor.T):
         style = {"color": f"C{r}", "label": str(r)}
         if separate and factor.size <= MOST_BARS:
@@ -49,7 +53,8 @@ def _curves(axis: ModeAxis, factor: Array) -> Figure:
         elif separate:
             panel.plot(*axis.thinned(column), "o", markersize=3, rasterized=True, **style)
         else:
-            marker, dense = "o" * (axis.length <= MOST_MARKERS), axis.length > 1000
+            marker = "o" * (axis.length <= MOST_MARKERS)
+            dense = axis.length > 1000
             line = {"linewidth": 0.6, "alpha": 0.7} if dense else {"linewidth": 1.5}
             panel.plot(*axis.thinned(column), marker=marker, markersize=3, **line, **style)
     panel.axhline(0, color=FAINT, linewidth=0.6, zorder=1)
@@ -64,7 +69,9 @@ def _heat_map(axis: ModeAxis, factor: Array) -> Figure:
     figure, panel = blank(min(2.4 + rank / 35, 5) + axis.margin)
     bins = binned(factor)
     peaks = np.take_along_axis(bins, np.abs(bins).argmax(axis=1, keepdims=True), axis=1)[:, 0]
-    first, last, limit = axis.positions[0], axis.positions[-1], np.abs(factor).max()
+    first = axis.positions[0]
+    last = axis.positions[-1]
+    limit = np.abs(factor).max()
     step = (last - first) / (axis.length - 1) if axis.length > 1 else 1
     left = first - step / 2
     extent = left, left + step * len(bins) * bins.shape[1], rank - 0.5, -0.5
@@ -81,9 +88,8 @@ def _heat_map(axis: ModeAxis, factor: Array) -> Figure:
 def _weights(weights: Array) -> Figure:
     figure, panel = blank(2.3)
     few = len(weights) <= COLOURS
-    panel.bar(
-        range(len(weights)), weights, color=[f"C{r}" for r in range(COLOURS)] if few else MAIN
-    )
+    colours = [f"C{r}" for r in range(COLOURS)] if few else MAIN
+    panel.bar(range(len(weights)), weights, color=colours)
     panel.set(xlabel="component", ylabel="weight")
     if few:
         panel.set(xticks=range(len(weights)), xlim=(-1, len(weights)))
@@ -96,7 +102,8 @@ def _weights(weights: Array) -> Figure:
 def _convergence(history: list[dict[str, Any]]) -> Figure:
     figure, panel = blank(2.7)
     phases = list(dict.fromkeys(record["phase"] for record in history))
-    lines, previous = {}, list[dict[str, Any]]()
+    lines = {}
+    previous = list[dict[str, Any]]()
     for phase, run in groupby(history, lambda record: record["phase"]):
         records = [*previous, *run]
         points = ([record[key] for record in records] for key in ("sweep", "rel_error"))
@@ -127,23 +134,14 @@ def _slices(axis: ModeAxis, errors: Array, outliers: list[int]) -> Figure:
         panel.plot(*axis.thinned(errors), color=MAIN, linewidth=1, marker=marker, markersize=3)
         shown = outliers[:MOST_BARS]
         panel.plot(axis.positions[shown], errors[shown], "o", color=ALERT, markersize=4)
-    panel.axhline(
-        np.nanmedian(errors), color="black", linestyle="--", linewidth=0.8, label="median"
-    )
+    median = np.nanmedian(errors)
+    panel.axhline(median, color="black", linestyle="--", linewidth=0.8, label="median")
     named: list[int] = []
     for index in outliers[:OUTLIERS_NAMED]:
         if all(abs(index - other) > axis.length / 12 for other in named):  # clear of the others
             named.append(index)
-            point, place = (axis.positions[index], errors[index]), {"textcoords": "offset points"}
-            panel.annotate(
-                axis.label(index),
-                point,
-                (0, 4),
-                ha="center",
-                color=ALERT,
-                parse_math=False,
-                **place,
-            )
+            point = axis.positions[index], errors[index]
+            panel.annotate(axis.label(index), point, color=ALERT, parse_math=False, **ABOVE)
     panel.set(ylabel="error", ylim=(0, 1.2 * np.nanmax(errors) or 1))
     panel.legend(**BESIDE)
     axis.draw(panel)
