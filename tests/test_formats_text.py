@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -54,6 +55,29 @@ def test_tables_as_people_save_them(folder, text):
     tensor = load(folder, "x.CSV", text)
     equal(tensor.block, EXPECTED)
     assert tensor.axes == (Axis("site", labels=["b é", "a"]), Axis("nm", [9, 10]))
+
+
+@pytest.mark.parametrize(
+    "describe",
+    [
+        lambda t: t.assign(group=t["sample"] // 3),
+        lambda t: t.assign(name=t["sample"].map("abcdef".__getitem__), blue=t["nm"] > 0.25),
+        lambda t: t.assign(nm=t["nm"].where(t["sample"] > 0, t["nm"].astype("f4").astype("f8"))),
+    ],
+)
+def test_descriptions_and_rounded_labels_add_no_indices(folder, describe):
+    array = np.random.default_rng(0).random((6, 4, 3))
+    index = pd.MultiIndex.from_product([range(6), [0.1, 0.2, 0.3, 0.4], list("xyz")])
+    table = pd.Series(array.ravel(), index.set_names(["sample", "nm", "k"]), name="value")
+    tensor = load(folder, "x.csv", describe(table.reset_index()).to_csv(index=False))
+    equal(tensor.block, array)
+    assert tensor.axes[1] == Axis("nm", [0.1, 0.2, 0.3, 0.4])
+
+
+def test_a_key_for_two_other_columns_is_ambiguous(folder):
+    rows = [f"{i // 2},{i % 2},s{i},{k},{i + k}.5\n" for i in range(6) for k in range(5)]
+    with pytest.raises(InputError, match="either 'id' is a mode, or 'who' and 'day' are"):
+        load(folder, "x.csv", "".join(["who,day,id,k,value\n", *rows]))
 
 
 def test_a_table_with_two_measurements(folder):

@@ -105,6 +105,22 @@ def test_scattered_gaps_do_not_hide_a_weak_component_from_the_core(
     assert true_error(clean, result.model) < 1e-4
 
 
+@pytest.mark.serial
+def test_scattered_gaps_do_not_hide_narrow_peaks_from_the_core(eager_compression):
+    rng = np.random.default_rng(1)
+    offsets = [np.arange(n)[:, None] - rng.uniform(0, n, 3) for n in (40, 40, 38, 39)]
+    peaks = [np.exp(-((offset / rng.uniform(1.5, 7, 3)) ** 2)) for offset in offsets]
+    clean = full([f / np.linalg.norm(f, axis=0) for f in peaks], np.array([1, 0.03, 0.001]))
+    result = parcpd.cp(with_gaps(clean, 0.05), 3)
+    assert result.history[0].phase == "core"
+    assert result.rel_error < 1e-9
+
+
+def test_the_masked_entries_of_a_mask_are_missing():
+    mask = np.ma.array(np.ones((3, 4, 5)), mask=np.arange(60) < 7)
+    assert parcpd.cp(spread(low_rank((3, 4, 5), 2)), 1, mask=mask, max_sweeps=1).missing == 7
+
+
 def test_a_band_of_gaps_does_not_show_in_the_core(eager_compression):
     array = low_rank((60, 61, 62), 3, noise=0.01)
     array[:, np.abs(np.subtract.outer(np.arange(61), np.arange(62))) < 8] = np.nan

@@ -174,3 +174,12 @@ def test_an_interrupted_scan_resumes_where_it_was(folder):
         assert [row[name] for row in resumed] == pytest.approx([row[name] for row in expected])
     with pytest.raises(parcpd.InputError, match="rank scan, not 2"):
         parcpd.cp(spread(array), 2, **options)
+
+
+@pytest.mark.serial
+def test_a_few_huge_entries_do_not_hide_the_rank():
+    rng = np.random.default_rng(1)
+    factors = [np.exp(2 * rng.standard_normal((n, 3))) for n in (30, 40, 50)]
+    array = parcpd.CPModel(None, [f / np.linalg.norm(f, axis=0) for f in factors]).to_array()
+    array += 0.01 * np.sqrt(np.mean(array**2)) * rng.standard_normal(array.shape)
+    assert parcpd.scan_ranks(array, range(1, 5)).suggested_rank == 3

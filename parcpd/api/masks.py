@@ -6,6 +6,8 @@ import os
 import zlib
 from typing import Any
 
+import numpy as np
+
 from parcpd.errors import InputError
 from parcpd.model import Array
 from parcpd.tensor.create import as_array
@@ -28,7 +30,7 @@ def as_mask(mask: Any, tensor: Tensor) -> Tensor | Array | None:
         array = as_array(mask)
         if array.dtype.kind not in "biuf":
             raise InputError(f"the mask must hold booleans or numbers, not {array.dtype}")
-        array = take(array, mask_selection(tensor, array.shape))
+        array = take(np.ma.filled(array, 0), mask_selection(tensor, array.shape))
     if tensor.layout.group.size > 1:
         sample = array.flat[:: array.size // SAMPLE | 1] != 0
         tensor.layout.group.require_same("mask", zlib.crc32(sample.tobytes()))

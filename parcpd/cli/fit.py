@@ -76,7 +76,7 @@ def _summary(result: Result, tensor: Tensor) -> str:
     lines = [
         result.stop_reason,
         f"rank {result.model.rank}: relative error {result.rel_error:.6g}, fit {result.fit:.4%}, "
-        f"after {result.sweeps} sweeps and {result.seconds:.3g} s",
+        f"after {result.sweeps} sweep{'s' * (result.sweeps != 1)} and {result.seconds:.3g} s",
     ]
     if result.missing:
         share = result.missing / tensor.size

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from parcpd.diagnostics.consistency import INCONSISTENT
+from parcpd.model import Array
 from parcpd.partition import Shape
 
 Row = dict[str, Any]
 
 STANDARD_ERRORS = 2
 LEAST_GAIN = 1e-3
+MOSTLY_UNEXPLAINED = 0.5  # below this error, a few wild predictions do not condemn a model
 SHARP = 3  # at an elbow, a component gains this many times what any later one does
 
 
@@ -41,7 +43,7 @@ class RankChoice:
         top = next(filter(self._is_unbeaten, range(len(rows))))
         if rows[top]["rel_error"] <= self.resolution:
             return rows[top], "it is the lowest rank scanned that fits the data exactly"
-        if rows[top]["held_out_error"] >= 1:
+        if rows[top]["held_out_error"] >= 1 and rows[top]["rel_error"] > MOSTLY_UNEXPLAINED:
             return rows[0], "no rank scanned predicts the held-out entries better than zeros do"
         if top < last and self._gain_after(top) <= self._noise_gain(rows[top + 1]["rank"]):
             return rows[top], (
@@ -73,11 +75,14 @@ class RankChoice:
         return not any(self._beats(higher, self.rows[index]) for higher in self.rows[index + 1 :])
 
     def _beats(self, higher: Row, lower: Row) -> bool:
-        """A paired comparison, over the groups of held-out entries."""
-        gains = np.subtract(lower["held_out_shares"], higher["held_out_shares"])
-        doubt = STANDARD_ERRORS * gains.std(ddof=1) * math.sqrt(len(gains))
-        error = lower["held_out_error"]
-        return error > self.resolution and gains.sum() > max(doubt, LEAST_GAIN * error**2)
+        """A paired comparison over the groups of held-out entries, by differences or by ratios.
+
+        Where a few entries are far larger than the rest, only the ratios are steady.
+        """
+        shares = np.array([lower["held_out_shares"], higher["held_out_shares"]])
+        error, logs = lower["held_out_error"], np.log(shares + self.resolution**2)
+        differences = (shares[0] - shares[1]) * shares.shape[1] / max(error, self.resolution) ** 2
+        return error > self.resolution and any(map(_is_gain, (differences, logs[0] - logs[1])))
 
     def _gain(self, low: int, high: int) -> float:
         """The fall in the error's logarithm per component, from one row to another."""
@@ -99,6 +104,11 @@ class RankChoice:
 
     def _sharpness(self, index: int) -> float:
         return self._gain(index - 1, index) / max(self._gain_after(index), LEAST_GAIN)
+
+
+def _is_gain(gains: Array) -> bool:
+    doubt = STANDARD_ERRORS * gains.std(ddof=1) / math.sqrt(len(gains))
+    return gains.mean() > max(doubt, LEAST_GAIN)
 
 
 def _is_sound(row: Row) -> bool:

@@ -1,0 +1,170 @@
+"""Which columns of a long table are its modes, and what their indices are."""
+
+from __future__ import annotations
+
+import math
+import unicodedata
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from parcpd.errors import InputError, shape_text
+from parcpd.io.delimited import MINUS, column_numbers
+from parcpd.io.numbers import is_number
+from parcpd.io.sparse import LARGEST_INDEX
+from parcpd.model import Array, Axis
+
+ROUNDING = 1.2e-7  # of a column's largest label, as when part of it went through float32
+CONFIRMING_ROWS = 12  # fewer could follow another column by chance
+
+
+class Mode(NamedTuple):
+    axis: Axis
+    length: int
+    indices: Array
+
+
+def mode_of(name: str, cells: Array, separator: str) -> Mode:
+    """Numbers in numeric order, or text in order of first appearance."""
+    codes, spellings = pd.factorize(cells)
+    tidy = [unicodedata.normalize("NFC", text.strip()) for text in spellings]
+    merged, labels = pd.factorize(np.array(tidy, object))
+    if "" in labels:
+        raise InputError(f"a row has no label in the column {name!r}; is it truncated, or a note?")
+    if all(is_number(label.replace(",", ".").replace(MINUS, "-")) for label in labels):
+        numbers = column_numbers(labels, separator, name)
+        if (np.abs(numbers) < LARGEST_INDEX).all():
+            values, order = np.unique(numbers, return_inverse=True)
+            return Mode(Axis(name, values.tolist()), len(values), order[merged][codes])
+    return Mode(Axis(name, labels=labels.tolist()), len(labels), merged[codes])
+
+
+def is_own_label(mode: Mode) -> bool:
+    return is_number(str(mode.axis.name)) or mode.axis.name in (mode.axis.labels or ())
+
+
+def true_modes(
+    modes: list[Mode], values: Array, value_name: str | None, variable: str | None
+) -> list[Mode]:
+    """Without the columns that only describe, or a refusal. `value_name` is that of a guess."""
+    if not _is_full(modes):
+        modes = _without_attributes(_without_rounding(modes))
+    modes = _without_other_values(modes, variable)
+    if value_name is not None:
+        _check_value_column(modes, values, value_name)
+    _check_spellings(modes)
+    return modes
+
+
+def _without_rounding(modes: list[Mode]) -> list[Mode]:
+    """0.3 and 0.30000000000000004 are one label, if labels recur and no two rows then clash."""
+    for k, (axis, _, indices) in enumerate(modes):
+        values = np.array(axis.values or [0])
+        whole = values % 1 == 0
+        close = (np.diff(values) <= ROUNDING * np.abs(values).max()) & ~(whole[1:] & whole[:-1])
+        if 0 < close.sum() <= len(values) / 2 <= len(indices) / 4:
+            runs = np.split(values, np.flatnonzero(~close) + 1)
+            shortest = [min(run.tolist(), key=lambda value: len(repr(value))) for run in runs]
+            merged = Mode(Axis(axis.name, shortest), len(runs), np.cumsum([0, *~close])[indices])
+            others = [mode.indices for mode in modes[:k] + modes[k + 1 :]]
+            if not _repeats([*others, merged.indices]).any():
+                modes = [*modes[:k], merged, *modes[k + 1 :]]
+    return modes
+
+
+def _without_attributes(modes: list[Mode]) -> list[Mode]:
+    """A column that another one settles, as a sample does its group, is no mode."""
+    for key in sorted(modes, key=lambda mode: -mode.length):
+        if len(key.indices) < 2 * key.length + CONFIRMING_ROWS or not any(m is key for m in modes):
+            continue
+        others = (mode for mode in modes if mode is not key and 1 < mode.length <= key.length)
+        attributes = [m for m in others if _count([key.indices, m.indices]) == key.length]
+        coarser = [mode for mode in attributes if mode.length < key.length]
+        if len(coarser) > 1 and _count([mode.indices for mode in coarser]) == key.length:
+            names = " and ".join(repr(mode.axis.name) for mode in coarser)
+            raise InputError(
+                f"either {key.axis.name!r} is a mode, or {names} are; remove the other columns"
+            )
+        if len(modes) - len(attributes) >= 2:
+            modes = [mode for mode in modes if not any(mode is other for other in attributes)]
+    return modes
+
+
+def _count(indices: list[Array]) -> int:
+    """The number of different rows."""
+    return int((~_repeats(indices)).sum())
+
+
+def _repeats(indices: list[Array]) -> Array:
+    return pd.DataFrame(dict(enumerate(indices))).duplicated().to_numpy()
+
+
+def _is_full(modes: list[Mode]) -> bool:
+    return all(len(mode.indices) == math.prod(m.length for m in modes) for mode in modes)
+
+
+def _without_other_values(modes: list[Mode], variable: str | None) -> list[Mode]:
+    """Look for columns that are no modes: the others fill a tensor and tell the rows apart."""
+    if _is_full(modes):
+        return modes
+    rows = len(modes[0].indices)
+    ranked = sorted(modes, key=lambda mode: mode.length)
+    surplus = [mode for mode in modes if mode.length == rows > 4]
+    for count in range(2, len(ranked)):
+        size = math.prod(mode.length for mode in ranked[:count])
+        if 4 < rows <= size < 2 * rows and not _repeats([m.indices for m in ranked[:count]]).any():
+            surplus = ranked[count:]
+            break
+    names = [mode.axis.name for mode in surplus]
+    measured = all(any(v % 1 for v in mode.axis.values or ()) for mode in surplus)
+    if surplus and not (variable and measured):
+        raise InputError(
+            f"the column {names[0]!r} does not look like a mode. Remove it if it holds row numbers "
+            "or notes, and keep one value on each row, or name the column of values with variable "
+            "(--variable). If it is a mode, confirm that with shape "
+            f"(--shape {shape_text(mode.length for mode in modes)})"
+        )
+    return [mode for mode in modes if mode.axis.name not in names]
+
+
+def _check_value_column(modes: list[Mode], values: Array, name: str) -> None:
+    """The last column is only a guess: refuse it if another would give a fuller tensor."""
+    codes, distinct = pd.factorize(values)
+    for mode in modes:
+        others = [other.indices for other in modes if other is not mode]
+        longer = mode.axis.values and mode.length > len(distinct)
+        if longer and not _repeats([*others, codes]).any():
+            raise InputError(
+                f"its values could be in the column {mode.axis.name!r} or {name!r}; "
+                "name one with variable (--variable)"
+            )
+
+
+def _check_spellings(modes: list[Mode]) -> None:
+    """A slip in one label would pass for a new index, with all its other entries missing."""
+    if _is_full(modes):
+        return
+    for mode in modes:
+        labels = mode.axis.labels or []
+        seen = dict[str, str]()
+        words = [text for text in labels if not (is_number(text) and math.isfinite(float(text)))]
+        doubts = [f"{word!r:.40} among numbers" for word in words if 2 * len(words) < len(labels)]
+        for label in labels:
+            plain = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+            if seen.setdefault(plain, label) != label:
+                doubts.append(f"both {seen[plain]!r:.40} and {label!r:.40}")
+        if doubts:
+            raise InputError(
+                f"the column {mode.axis.name!r} has {doubts[0]}; correct it, or confirm it with "
+                f"shape (--shape {shape_text(mode.length for mode in modes)})"
+            )
+
+
+def check_no_repeats(modes: list[Mode]) -> None:
+    if len(modes) < 2:
+        raise InputError("it needs two or more columns of labels, and one of values")
+    if (repeated := _repeats([mode.indices for mode in modes])).any():
+        row = repeated.argmax()
+        labels = (f"{a.name}={(a.labels or a.values or [])[i[row]]}" for a, _, i in modes)
+        raise InputError(f"it lists {', '.join(labels)} more than once")
