@@ -61,21 +61,23 @@ def contract_outer(
         return
     from parcpd.kernels.loops.outer import outer_kernel
 
-    def run(kernel: Callable[..., None], w: Array, panel: Panel, rows: slice) -> None:
-        sums = out[panel.ranks, rows]
-        patch = tiling.outer_patch(pages, columns, out.itemsize, len(sums))
-        sizes = pages, sums.shape[1], columns, length * columns, out.strides[0] // out.itemsize
-        tiles = len(sums), panel.tiles, panel.wide
-        kernel(*addresses(x[:, rows], w, sums), *sizes, *tiles, *patch[:2])
+    def run(kernel: Callable[..., None], w: Array, sizes: list[int], out: Array, j: slice) -> None:
+        strides = length * columns, out.strides[0] // out.itemsize
+        shape = pages, j.stop - j.start, columns
+        kernel(*addresses(x[:, j], w, out[:, j]), *shape, *strides, len(out), *sizes)
 
     host, halves = cpu.host(), _halves(factors, out.dtype)
     lanes = host.vector_bytes // out.itemsize
     group = tiling.best_group(len(out), lanes)
     for panel in tiling.outer_panels(len(out), host.panel_ranks, cpu.TILE_VECTORS, lanes // group):
-        fetches = -(-host.tile_rows // panel.tiles)
-        kernel = outer_kernel(host, *_types(x, out), panel.width, fetches, group)
+        sums, fetches = out[panel.ranks], -(-host.tile_rows // panel.tiles)
+        patch = tiling.outer_patch(pages, columns, out.itemsize, len(sums))
+        variant = panel.width, fetches, group, patch.chunk >= columns
+        kernel = outer_kernel(host, *_types(x, out), *variant)
         w = _packed(halves, pages, columns, panel, group, scratch)
-        in_parts(partial(run, kernel, w, panel), length, x.size, unit=16)
+        lead = tiling.lead_rows(patch, host.tile_rows, x.itemsize)
+        sizes = [panel.tiles, panel.wide, patch.band, patch.chunk, lead]
+        in_parts(partial(run, kernel, w, sizes, sums), length, x.size, unit=16)
 
 
 def _types(x: Array, out: Array) -> tuple[str, str]:

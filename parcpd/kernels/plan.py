@@ -144,7 +144,7 @@ def _kernel_seconds(
         # Below one vector per entry, the loads are the limit.
         vectors = max(1.15 / group, tiling.vectors_per_entry(rank, lanes, group))
         products = -(-length // 8) * 8 * vectors * (pages * (columns + 2) + 8 * group * stores)
-        reads = (1 if pages == 1 else 1.1 + 150 / row_bytes) + stores * rank / (pages * columns)
+        reads = (1 if pages == 1 else 1.05 + 80 / row_bytes) + stores * rank / (pages * columns)
     else:
         band, chunk, _ = tiling.middle_patch(length, columns, row_bytes, itemsize, rank)
         vectors = -(-columns // (DEPTH // 2 * lanes)) * DEPTH // 2

@@ -17,6 +17,7 @@ from parcpd.partition import share
 PAGE_BYTES = 4096
 TALLEST_BAND = 64  # so that a strip stays in the level-1 cache
 WEIGHT_BYTES = 400_000  # so that they stay in the level-2 cache
+LEAD_BYTES = 13_000
 PAIRING_COST = 1.1  # of a multiply-add on pairs of entries, over one on single entries
 
 
@@ -89,7 +90,15 @@ def outer_patch(pages: int, columns: int, itemsize: int, rank: int) -> Patch:
     """Rows as long as the weights allow, or short rows from a few pages."""
     longest = min(4 * PAGE_BYTES, max(PAGE_BYTES, WEIGHT_BYTES // rank)) // itemsize
     band = max(1, PAGE_BYTES // (columns * itemsize))
-    return Patch(_evened(pages, band), _evened(columns, longest, 16))
+    if rank <= 24 and columns >= 32:  # reading is the limit, and few streams read fastest
+        band = min(band, 2)
+    chunk = columns if columns <= longest else _evened(columns, longest, 16)
+    return Patch(_evened(pages, band), chunk)
+
+
+def lead_rows(patch: Patch, height: int, itemsize: int) -> int:
+    """How far ahead to prefetch: whole tiles, which must wait in the level-1 cache."""
+    return height * max(1, LEAD_BYTES // (height * patch.band * patch.chunk * itemsize))
 
 
 def _evened(length: int, most: int, unit: int = 1) -> int:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from parcpd.kernels.cpu import Cpu
+import numpy as np
+
+from parcpd.kernels.cpu import LINE_BYTES, Cpu
 from parcpd.kernels.loops.jit import Int, Kernel, Pointer, Value
 from parcpd.kernels.loops.tiles import column_tiles
 from parcpd.kernels.machine_code import compiled
@@ -11,16 +13,29 @@ UNROLLED = 2
 
 
 @compiled
-def outer_kernel(cpu: Cpu, source: str, dtype: str, width: int, fetches: int, group: int) -> Kernel:
+def outer_kernel(
+    cpu: Cpu, source: str, dtype: str, width: int, fetches: int, group: int, whole_rows: bool
+) -> Kernel:
     """out[r, j] = sum over p and q of x[p, j, q] * w[p, q, r].
 
     A vector of `w` holds `group` values of q for each of its ranks. The weights of `band` values
-    of p and `chunk` of q stay in cache while j runs, and each tile prefetches `fetches` rows.
+    of p and `chunk` of q stay in cache while j runs, and each tile prefetches `fetches` rows,
+    `lead` rows ahead. If a chunk has `whole_rows`, those are one run of memory.
     """
-    k = Kernel(cpu, dtype, [source, dtype, dtype], 10)
+    k = Kernel(cpu, dtype, [source, dtype, dtype], 11)
     x, w, out = k.arrays
-    pages, length, columns, x_page, out_rank, rank, tiles, wide, band, chunk = k.integers
+    pages, length, columns, x_page, out_rank, rank, tiles, wide, band, chunk, lead = k.integers
     height, groups = cpu.tile_rows, (columns + (group - 1)) // group
+
+    line = LINE_BYTES // np.dtype(source).itemsize
+
+    def fetch(rows: list[Pointer], q: Int) -> None:
+        if whole_rows:
+            for offset in range(0, fetches * group * UNROLLED, line):
+                k.prefetch(rows[0] + q * fetches + offset)
+        else:
+            for row in rows:
+                k.prefetch(row + q)
 
     def step(rows: list[Pointer], w: Pointer, g: Int, sums: list[list[Value]], mask: Value) -> None:
         weights = [k.load(w + (g * len(sums) + c) * k.lanes) for c in range(len(sums))]
@@ -34,12 +49,10 @@ def outer_kernel(cpu: Cpu, source: str, dtype: str, width: int, fetches: int, gr
     ) -> None:
         whole = (stop - (stop - start) % (UNROLLED * group)) // group
         with k.loop(start // group, whole, UNROLLED) as g:
-            for row in fetched:
-                k.prefetch(row + g * group)
+            fetch(fetched, g * group)
             for later in range(UNROLLED):
                 step(rows, w, g + later, sums, None)
-        for row in fetched:
-            k.prefetch(row + (stop - 1))
+        fetch(fetched, whole * group if whole_rows else stop - 1)
         with k.loop(whole, (stop + (group - 1)) // group) as g:
             step(rows, w, g, sums, k.first_lanes(stop - g * group, group) if group > 1 else None)
 
@@ -59,7 +72,7 @@ def outer_kernel(cpu: Cpu, source: str, dtype: str, width: int, fetches: int, gr
             earlier = k.first_lanes(k.choose(first + start > 0, length - j, 0), height)
             for tile, v, count in column_tiles(k, width, wide, tiles):
                 sums = [[k.accumulator() for _ in offsets] for _ in range(count)]
-                ahead = [j + height + (tile * fetches + i) % height for i in range(fetches)]
+                ahead = [j + lead + (tile * fetches + i) % height for i in range(fetches)]
                 with k.loop(first, last) as p:
                     page, w_page = x + p * x_page, w + (v * pages + p * count) * groups * k.lanes
                     rows = [page + offset for offset in offsets]
