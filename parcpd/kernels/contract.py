@@ -47,7 +47,7 @@ def contract_middle(
         patch = tiling.middle_patch(length, columns, x.strides[1], out.itemsize, len(sums))
         kernel = middle_kernel(host, *_types(x, out), panel.width, fetches, patch.staged)
         w = _packed(halves, 1, length, panel, 1, scratch)
-        share_out(partial(run, kernel, w, [panel.tiles, panel.wide, *patch[:2]]), sums)
+        share_out(partial(run, kernel, w, [panel.tiles, panel.wide, *patch[:3]]), sums)
 
 
 def contract_outer(

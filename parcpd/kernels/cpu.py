@@ -7,7 +7,8 @@ from functools import cache, cached_property
 
 LINE_BYTES = 64
 DEPTH = 4  # vectors per register tile, where they run along the tensor
-TILE_VECTORS = 3  # and where they run along the rank
+TILE_COLUMNS = 6  # ranks per such tile, with AVX-512
+TILE_VECTORS = 3  # vectors per register tile, where they run along the rank
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Cpu:
     @property
     def tile_columns(self) -> int:
         """Weight columns per register tile: DEPTH accumulators and one operand for each."""
-        return 6 if self.vector_bytes == 64 else 3
+        return TILE_COLUMNS * self.vector_bytes // 64
 
     @property
     def panel_ranks(self) -> int:

@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 
 from parcpd.kernels import tiling
-from parcpd.kernels.cpu import DEPTH, LINE_BYTES
+from parcpd.kernels.cpu import DEPTH, LINE_BYTES, TILE_COLUMNS
 
 SECONDS_PER_BYTE = 1 / 32e9
 SECONDS_PER_VECTOR_PRODUCT = 1 / 8e9  # one fused multiply-add on a cache line of numbers
@@ -104,19 +104,24 @@ def _best_pass(
     low, high = middle[0], middle[-1] + 1
     view = math.prod(stored[:low]), math.prod(stored[low:high]), math.prod(stored[high:])
 
-    partial = math.prod(shape[mode] for mode in kept) * rank
-    weights = entries * rank * rank // partial
-    # Each half of the partial's modes reads it. The weights are made, written and read.
-    moved = (partial * (2 if count > 1 else 1) + 5 * weights) * itemsize
-    around = moved * SECONDS_PER_BYTE + (2 + 2 * count) * SECONDS_PER_CALL
     on_blas = _blas_seconds(view, keeps_middle, itemsize, rank)
     on_kernel = _kernel_seconds(view, keeps_middle, itemsize, rank)
     compiled = worth_compiling(entries) and on_kernel < on_blas
+    kept_entries = math.prod(shape[mode] for mode in kept)
+    partial = kept_entries * rank * itemsize
+    weights = entries // kept_entries * _weight_row_bytes(keeps_middle, compiled, itemsize, rank)
+    # Each half of the partial's modes reads it. The weights are made, written and read.
+    moved = partial * (2 if count > 1 else 1) + 3 * weights
+    around = moved * SECONDS_PER_BYTE + (2 + 2 * count) * SECONDS_PER_CALL
     seconds = around + (on_kernel if compiled else on_blas)
     contracted = tuple(sorted(set(range(order)) - set(kept), reverse=fortran))
-    return Pass(
-        kept, contracted, view, keeps_middle, compiled, seconds, partial * itemsize + weights * 16
-    )
+    return Pass(kept, contracted, view, keeps_middle, compiled, seconds, partial + weights)
+
+
+def _weight_row_bytes(keeps_middle: bool, compiled: bool, itemsize: int, rank: int) -> int:
+    if not compiled:
+        return 16 * rank  # the product, and its halves or a converted copy
+    return LINE_BYTES * -(-rank // (LINE_BYTES // itemsize if keeps_middle else TILE_COLUMNS))
 
 
 def _blas_seconds(
@@ -138,7 +143,7 @@ def _kernel_seconds(
     pages, length, columns = view
     lanes, row_bytes = LINE_BYTES // itemsize, columns * itemsize
     if keeps_middle:
-        band, chunk, _ = tiling.outer_patch(pages, columns, itemsize, rank)
+        band, chunk, *_ = tiling.outer_patch(pages, columns, itemsize, rank)
         stores = -(-pages // band) * -(-columns // chunk)
         group = tiling.best_group(rank, lanes)
         # Below one vector per entry, the loads are the limit.
@@ -146,7 +151,7 @@ def _kernel_seconds(
         products = -(-length // 8) * 8 * vectors * (pages * (columns + 2) + 8 * group * stores)
         reads = (1 if pages == 1 else 1.05 + 80 / row_bytes) + stores * rank / (pages * columns)
     else:
-        band, chunk, _ = tiling.middle_patch(length, columns, row_bytes, itemsize, rank)
+        band, chunk, *_ = tiling.middle_patch(length, columns, row_bytes, itemsize, rank)
         vectors = -(-columns // (DEPTH // 2 * lanes)) * DEPTH // 2
         products = pages * (length + 4 * -(-length // band)) * vectors * rank
         reads = (1.1 if chunk == columns else 1.25) + 20 / row_bytes + rank / length

@@ -17,6 +17,7 @@ from parcpd.partition import share
 PAGE_BYTES = 4096
 TALLEST_BAND = 64  # so that a strip stays in the level-1 cache
 WEIGHT_BYTES = 400_000  # so that they stay in the level-2 cache
+READING_RANK = 24  # up to here, a pass waits for memory more than for arithmetic
 LEAD_BYTES = 13_000
 PAIRING_COST = 1.1  # of a multiply-add on pairs of entries, over one on single entries
 
@@ -37,6 +38,7 @@ class Panel:
 class Patch(NamedTuple):
     band: int
     chunk: int
+    span: int = 0  # in the middle pass, the columns that a band covers before the next begins
     staged: bool = False
 
 
@@ -77,20 +79,25 @@ def middle_patch(length: int, columns: int, row_bytes: int, itemsize: int, rank:
 
     Staging pays once enough tiles read a strip, and sooner if its rows compete for cache sets.
     """
-    staged = rank > (12 if math.gcd(row_bytes, PAGE_BYTES) >= PAGE_BYTES // 4 else 24)
-    band = TALLEST_BAND if rank >= 48 else 32 if staged else 8 * -(-rank // 8)
-    if columns * itemsize > 64 * PAGE_BYTES // max(band, 16):
-        chunk = min(PAGE_BYTES, 32 * PAGE_BYTES // band) // itemsize
-        return Patch(_evened(length, band), _evened(columns, chunk, 64), staged)
-    band = max(band, 16, min(8 * PAGE_BYTES // (columns * itemsize), 40))
-    return Patch(_evened(length, band), columns, staged)
+    aliased = math.gcd(row_bytes, PAGE_BYTES) >= PAGE_BYTES // 4
+    staged = rank > (12 if aliased else READING_RANK)
+    band = TALLEST_BAND if rank >= 48 else 32 if staged else 16 if rank <= 16 else 24
+    if columns * itemsize <= 64 * PAGE_BYTES // band:  # whole rows, and so one run
+        band = max(band, min(8 * PAGE_BYTES // (columns * itemsize), 40))
+        return Patch(_evened(length, band), columns, columns, staged)
+    if rank <= READING_RANK:  # a patch for the level-1 cache, many times along the same rows
+        band = 16 if aliased else 32
+        chunk = 4 * PAGE_BYTES // (band * itemsize)
+        return Patch(_evened(length, band), chunk, _evened(columns, 16 * chunk, chunk), staged)
+    chunk = _evened(columns, 32 * PAGE_BYTES // (band * itemsize), 64)
+    return Patch(_evened(length, band), chunk, chunk, staged)
 
 
 def outer_patch(pages: int, columns: int, itemsize: int, rank: int) -> Patch:
     """Rows as long as the weights allow, or short rows from a few pages."""
     longest = min(4 * PAGE_BYTES, max(PAGE_BYTES, WEIGHT_BYTES // rank)) // itemsize
     band = max(1, PAGE_BYTES // (columns * itemsize))
-    if rank <= 24 and columns >= 32:  # reading is the limit, and few streams read fastest
+    if rank <= READING_RANK and columns >= 32:  # few streams read fastest
         band = min(band, 2)
     chunk = columns if columns <= longest else _evened(columns, longest, 16)
     return Patch(_evened(pages, band), chunk)

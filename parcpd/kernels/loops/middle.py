@@ -56,12 +56,13 @@ def middle_kernel(
 ) -> Kernel:
     """out[r, p, q] = sum over j of x[p, j, q] * w[j, r].
 
-    It works on a patch of `band` values of j by `chunk` of q, while it prefetches the next. If
-    `staged`, a strip's first tile leaves an aligned copy of it for the others.
+    It works on a patch of `band` values of j by `chunk` of q, while it prefetches the next, and
+    changes band every `span` values of q. If `staged`, a strip's first tile leaves an aligned copy
+    of it for the others.
     """
-    k = Kernel(cpu, dtype, [source, dtype, dtype], 10)
+    k = Kernel(cpu, dtype, [source, dtype, dtype], 11)
     x, w, out = k.arrays
-    pages, length, columns, x_page, x_row, out_rank, tiles, wide, band, chunk = k.integers
+    pages, length, columns, x_page, x_row, out_rank, tiles, wide, band, chunk, span = k.integers
     full, half = DEPTH * k.lanes, DEPTH * k.lanes // 2
     stage = k.local_array(TALLEST_BAND * full)
 
@@ -102,14 +103,15 @@ def middle_kernel(
         for number, r, count in column_tiles(k, width, wide, tiles, first=int(staged)):
             tile(strip, number, r, count)
 
-    with k.loop(0, pages) as p, k.loop(0, columns, chunk) as start:
-        stop = (start + chunk).at_most(columns)
-        whole = stop - (stop - start) % full
-        page, out_page = x + p * x_page, out + p * x_row
-        with k.loop(0, length, band) as first:
-            rows, top = (length - first).at_most(band), page + first * x_row
-            following = k.choose(stop < columns, stop, x_page)
-            following = k.choose(first + band < length, (first + band) * x_row + start, following)
+    with k.loop(0, pages) as p, k.loop(0, columns, span) as left, k.loop(0, length, band) as first:
+        page, out_page, right = x + p * x_page, out + p * x_row, (left + span).at_most(columns)
+        rows, top = (length - first).at_most(band), page + first * x_row
+        next_span = k.choose(right < columns, right, x_page)
+        next_band = k.choose(first + band < length, (first + band) * x_row + left, next_span)
+        with k.loop(left, right, chunk) as start:
+            stop = (start + chunk).at_most(right)
+            whole = stop - (stop - start) % full
+            following = k.choose(stop < right, first * x_row + stop, next_band)
             calls = rows * tiles * fetches * (stop - start) // full + 1
             ahead = Lookahead(k, page + following, band, chunk.at_most(columns), x_row, calls)
             with k.loop(start, whole, full) as q:
