@@ -1,6 +1,7 @@
 """The highest peak of resident memory over a fit's processes, against `parcpd plan`."""
 
 import re
+import tempfile
 
 from checking import ROOT, checks, command, listed, output, run
 
@@ -22,7 +23,9 @@ with checks() as check:
             planned = parcpd.plan(shape, rank, count, dtype=dtype).memory_bytes / 1e6
             for method in "als", "auto":
                 line = f"fit x.npy -r {rank} --method {method} --max-sweeps 4 --starts 1 -o m.npz"
-                report = output(command(line, count, [ROOT / "scripts/peak_memory.py"]))
+                with tempfile.TemporaryDirectory() as cache:  # the plan must cover compiling
+                    words = command(line, count, [ROOT / "scripts/peak_memory.py"])
+                    report = output(words, XDG_CACHE_HOME=cache)
                 peak = float(re.search(r"highest peak: (\S+)", report)[1])
                 check(
                     abs(peak / planned - 1) <= ALLOWED,

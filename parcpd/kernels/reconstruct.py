@@ -23,13 +23,10 @@ TILE_ENTRIES = 1 << 15  # a tile stays in the level-2 cache
 RIGHT_BYTES, LONGEST_CHUNK = 1 << 19, 512
 
 
-def model_split(shape: Sequence[int]) -> int:
-    return optimal_split([*shape[:-1], shape[-1] * 2])  # the right half is read the more often
-
-
 def halves(weights: Array, factors: Sequence[Array]) -> tuple[Array, Array]:
     """The model is left @ right, as a matrix in C order at the optimal split."""
-    split = model_split([len(factor) for factor in factors])
+    sizes = [len(factor) for factor in factors]
+    split = optimal_split([*sizes[:-1], sizes[-1] * 2])  # the right half is read the more often
     return khatri_rao([factors[0] * weights, *factors[1:split]]), khatri_rao(factors[split:]).T
 
 

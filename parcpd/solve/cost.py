@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
+from parcpd.kernels.khatri_rao import optimal_split
 from parcpd.kernels.plan import plan_passes, worth_compiling
-from parcpd.kernels.reconstruct import model_split
 from parcpd.parallel.memory import INTERPRETER_BYTES
 from parcpd.partition import Shape, largest_block
 
@@ -76,10 +76,10 @@ def fit_bytes(shape: Shape, grid: Shape, itemsize: int, rank: int) -> float:
     if squares > 1e18:  # past any machine, and past the cost model's floats
         return squares
     passes = plan_passes(block, False, itemsize, rank, True)
-    # The true error needs both Khatri-Rao halves and a copy of one, while a partial is held.
+    split = optimal_split(block)
+    # The true error copies the model's longer Khatri-Rao half, while a pass's result is held.
     held = max(math.prod(block[k] for k in step.kept) for step in passes) * rank * itemsize
-    split = model_split(block)
-    halves = 8 * rank * (math.prod(block[:split]) + 2 * math.prod(block[split:]))
-    work = max(held + halves, *(step.work_bytes for step in passes))
+    half = 8 * rank * max(math.prod(block[:split]), math.prod(block[split:]))
+    work = max(held + 2 * half, *(step.work_bytes for step in passes))
     program = INTERPRETER_BYTES + COMPILER_BYTES * worth_compiling(math.prod(block))
     return program + math.prod(block) * itemsize + work + squares + factors

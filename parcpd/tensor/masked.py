@@ -41,13 +41,8 @@ class Masked(Target, ABC):
 
     def __init__(self, block: Array, gaps: Gaps) -> None:
         super().__init__(Tensor(gaps.tensor.layout, block, gaps.tensor.axes))
-        self.block, self.gaps, self.is_clear = block, gaps, True
+        self.block, self.gaps = block, gaps
         self.unobserved = [gaps.fractions(mode) == 1 for mode in range(block.ndim)]
-
-    def clear(self) -> None:
-        for _, values, gaps in () if self.is_clear else self.gaps.pieces(self.block):
-            values[gaps] = 0
-        self.is_clear = True
 
     @abstractmethod
     def fill(self, weights: Array, factors: Sequence[Array]) -> float:
@@ -76,7 +71,8 @@ class Imputed(Masked):
         return self.positions.nbytes
 
     def clear(self) -> None:
-        super().clear()
+        if self.imputed:
+            self.block.ravel(order="K")[self.positions] = 0
         self.imputed, self.tree.path = [], []
 
     def fill(self, weights: Array, factors: Sequence[Array]) -> float:
@@ -99,7 +95,7 @@ class Imputed(Masked):
         """Returns the squared distance from the values that were there."""
         sums = fill_gaps(self.block, self.positions, weights * self.norm, factors, 1 / self.norm)
         self.imputed, self.tree.path = [weights, *factors], []
-        self.imputed_squares, self.is_clear = sums[0], False
+        self.imputed_squares = sums[0]
         return sums[1]
 
 
@@ -108,7 +104,7 @@ class RowWise(Masked):
 
     def __init__(self, block: Array, gaps: Gaps) -> None:
         super().__init__(block, gaps)
-        self.observed = gaps.observed()
+        self.observed, self.is_clear = gaps.observed(), True
         self.mask_tree = DimensionTree(self.observed, dtype=np.float64)
         self.pairs: dict[int, tuple[Probe, Array]] = {}
         self.last: tuple[Array, Array] = np.empty(0), np.empty(0)
@@ -117,6 +113,11 @@ class RowWise(Masked):
         super().begin(weights, factors, across_sweeps)
         self.mask_tree.across_sweeps = across_sweeps
         self.clear()
+
+    def clear(self) -> None:
+        if not self.is_clear:
+            self.block *= self.observed
+        self.is_clear = True
 
     def fill(self, weights: Array, factors: Sequence[Array]) -> float:
         squares, self.is_clear = 0.0, False

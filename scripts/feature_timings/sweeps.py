@@ -23,7 +23,10 @@ def timings(array, rank, folder):
 
     def theirs(method, array=array, **options):
         options = {"tol": 0, "init": "random", "random_state": 0} | options
-        return per_sweep(lambda n: method(array, rank, n_iter_max=n, **options), 20 if small else 2)
+        if small:
+            return per_sweep(lambda n: method(array, rank, n_iter_max=n, **options), 20)
+        # Its start takes no time beside these sweeps, whose noise would swamp a difference.
+        return seconds(lambda: method(array, rank, n_iter_max=3, **options)) / 3
 
     als, single = ours(), array.astype(np.float32)
     yield "ALS sweep", als, "TensorLy", theirs(parafac)
