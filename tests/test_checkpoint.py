@@ -211,3 +211,11 @@ def test_auto_goes_on_to_a_tighter_tolerance(folder):
     tight = parcpd.cp(array, 3, checkpoint=folder / f"c{WORLD.rank}")
     assert tight.sweeps > loose.sweeps
     assert "max_sweeps" not in tight.stop_reason
+
+
+def test_a_saved_core_is_dropped_where_compression_no_longer_pays(folder, monkeypatch):
+    tensor, path = spread(low_rank((40, 41, 42), 3, noise=0.05)), folder / "c"
+    monkeypatch.setattr(compression, "CHEAPER", 0)
+    assert parcpd.cp(tensor, 3, checkpoint=path, max_seconds=0).history[0].phase == "core"
+    monkeypatch.setattr(compression, "CHEAPER", float("inf"))
+    assert parcpd.cp(tensor, 3, checkpoint=path).converged

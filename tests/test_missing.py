@@ -200,3 +200,11 @@ def test_a_warning_made_an_error_is_raised_on_every_process():
         pytest.raises((parcpd.FitWarning, RuntimeError), match="slice 5"),
     ):
         parcpd.cp(spread(array), 2)
+
+
+@pytest.mark.skipif(WORLD.size == 1, reason="one process has one grid")
+def test_a_mask_on_another_grid_is_refused():
+    tensor = parcpd.distribute(low_rank((30, 4, 5), 2))
+    mask = parcpd.distribute(np.ones(tensor.shape), grid=(1, WORLD.size, 1))
+    with pytest.raises(InputError, match="tensor's grid"):
+        parcpd.cp(tensor, 2, mask=mask)

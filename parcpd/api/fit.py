@@ -35,7 +35,7 @@ from parcpd.strategies.job import Job
 from parcpd.strategies.search import Progress
 from parcpd.tensor.create import as_tensor, replicated
 from parcpd.tensor.dense import Tensor
-from parcpd.tensor.gaps import Gaps, find_gaps
+from parcpd.tensor.gaps import Gaps, find_gaps, own_part
 from parcpd.tensor.masked import target_of
 from parcpd.tensor.target import Target, require_fittable
 from parcpd.version import __version__
@@ -108,6 +108,7 @@ def _working_copy(tensor: Tensor, options: Options, mask: Any) -> tuple[Tensor, 
         return tensor, find_gaps(tensor, mask)
     copy = replicated(tensor)
     if isinstance(mask, Tensor):
+        own_part(mask, tensor)  # refuses the same masks as for a large tensor
         mask = replicated(mask).block
     with layout.group.sharing_failure():
         return copy, find_gaps(copy, mask)

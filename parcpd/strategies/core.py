@@ -56,8 +56,10 @@ def start_from_core(job: Job, search: Callable[[Job, float], Run]) -> None:
     """
     problem, target, progress = job.problem, job.problem.target, job.progress
     sides = compression.core_sides(target.tensor.shape, job.rank)
-    given = isinstance(job.init, CPModel)
-    if given or job.max_sweeps == 0 or not compression.pays(target, sides[0], job.rank):
+    if isinstance(job.init, CPModel) or job.max_sweeps == 0:
+        return
+    if not compression.pays(target, sides[0], job.rank):
+        progress.core, progress.core_sides = None, ()  # a run with more memory may have saved one
         return
     fit, guess, is_wide = _fit_core(job, search, *sides)
     state = _expanded(problem, fit)

@@ -128,7 +128,7 @@ class Gaps:
 def find_gaps(tensor: Tensor, mask: Any = None) -> Gaps | None:
     """Collective. `mask` is a whole array or a tensor on the same grid. None if there are none."""
     with tensor.layout.group.sharing_failure():
-        part = None if mask is None else _own_part(mask, tensor)
+        part = None if mask is None else own_part(mask, tensor)
     tensor.layout.group.require_same("mask", mask is None)
     if part is None and not tensor.survey.missing:
         return None
@@ -139,7 +139,7 @@ def find_gaps(tensor: Tensor, mask: Any = None) -> Gaps | None:
     return gaps if gaps.count else None
 
 
-def _own_part(mask: Any, tensor: Tensor) -> Array:
+def own_part(mask: Any, tensor: Tensor) -> Array:
     if mask.shape != tensor.shape:
         shapes = shape_text(mask.shape), shape_text(tensor.shape)
         raise InputError("the mask has shape {}, but the data {}".format(*shapes))
