@@ -14,6 +14,8 @@ configure() {
   echo CgroupPlugin=cgroup/v1 >"$state/cgroup.conf"
   cat >"$SLURM_CONF" <<END
 ClusterName=parcpd
+# MPICH names its shared memory after the job, and a killed job of an earlier Slurm leaves its own.
+FirstJobId=$((RANDOM * 1000 + 1))
 SlurmUser=root
 SlurmctldHost=localhost(127.0.0.1)
 SlurmctldPort=$port

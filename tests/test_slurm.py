@@ -20,8 +20,16 @@ pytestmark = [
 
 ARRAY = low_rank((12, 11, 10), 3, noise=0.05, collinearity=0.9)
 ALS = "x.npy --rank 3 --method als --tol 0 --grid 2,1,1 --json -o m.npz --checkpoint c"
-SWEEPS = 2000
+SWEEPS = 20_000  # seconds of work, so that both signals come before the end
 ENDLESS = f"{ALS} --max-sweeps 1000000000"
+ENVIRONMENT = os.environ | {
+    "PATH": PATH,
+    "PARCPD_SLURM": str(ROOT / "slurm"),
+    # Whichever transport MPICH takes, it stays on this machine.
+    "UCX_TLS": "self,sm",
+    "FI_PROVIDER": "tcp",
+    "FI_TCP_IFACE": "lo",
+}
 
 
 def slurm(line, **options):
@@ -43,12 +51,11 @@ class Job:
     def __init__(self, folder, script, arguments, sbatch="", **settings):
         np.save(folder / "x.npy", ARRAY)
         self.folder = folder
-        settings |= {"PATH": PATH, "PARCPD_SLURM": str(ROOT / "slurm"), "UCX_TLS": "self,sm"}
         script = ROOT / f"slurm/{script}.sbatch"
         self.id = slurm(
             f"sbatch --parsable --nodes=2 --ntasks-per-node=1 {sbatch} {script} {arguments}",
             cwd=folder,
-            env=os.environ | settings,
+            env=ENVIRONMENT | settings,
         ).strip()
 
     @property
@@ -91,6 +98,17 @@ def test_a_fit_on_two_nodes(folder):
     assert (job.field("NumNodes"), job.outcomes[0]["processes"]) == ({"2"}, 2)
     expected = parcpd.cp(ARRAY, 3, method="als", tol=0, max_sweeps=30)
     assert distance(parcpd.load_model(folder / "m.npz"), expected.model) < 1e-9
+
+
+def test_mpi_starts_on_two_nodes_whatever_is_on_the_heap(folder):
+    (folder / "program.py").write_text(
+        "from parcpd import synthetic\n"
+        "litter = [b'x' * size for size in [*range(500, 3000)] * 8]\n"
+        "del litter[::2]\n"
+        "print(synthetic((4, 4, 4), 1, grid=(2, 1, 1))[0].shape)\n"
+    )
+    line = "srun --mpi=pmi2 --nodes=2 --ntasks=2 python program.py"
+    assert slurm(line, cwd=folder, env=ENVIRONMENT) == "(4, 4, 4)\n" * 2
 
 
 def test_a_job_finishes_across_a_signal_and_a_requeue(folder):
@@ -175,5 +193,5 @@ def test_scaling_ends_with_a_table(folder, script, last):
 
 def test_plain_srun_is_explained(folder):
     line = ["srun", "--ntasks=3", "parcpd", "fit", ROOT / "examples/water.npy", "--rank=2"]
-    options = {"cwd": folder, "env": os.environ | {"PATH": PATH}, "timeout": 60}
+    options = {"cwd": folder, "env": ENVIRONMENT, "timeout": 60}
     assert_refused(subprocess.run(line, capture_output=True, text=True, **options), "--mpi=pmi2")

@@ -22,5 +22,10 @@ def launcher_offers_only_pmix() -> bool:
     return "PMIX_NAMESPACE" in os.environ and "PMI_RANK" not in os.environ
 
 
+def slurm_pmi_joins_nodes() -> bool:
+    """True under `srun --mpi=pmi2` on several nodes."""
+    return "PMI_JOBID" in os.environ and _first_set("SLURM_STEP_NUM_NODES", default=1) > 1
+
+
 def _first_set(*names: str, default: int) -> int:
     return next((int(os.environ[name]) for name in names if os.environ.get(name)), default)

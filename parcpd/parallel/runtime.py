@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import warnings
 from functools import cache
@@ -9,7 +10,11 @@ from types import TracebackType
 from typing import Any
 
 from parcpd.errors import InputError
-from parcpd.parallel.launcher import launched_processes, launcher_offers_only_pmix
+from parcpd.parallel.launcher import (
+    launched_processes,
+    launcher_offers_only_pmix,
+    slurm_pmi_joins_nodes,
+)
 
 
 @cache
@@ -17,7 +22,7 @@ def mpi() -> Any:
     """The mpi4py.MPI module. Importing it starts MPI, so that waits until a call needs it."""
     import mpi4py
 
-    if only_pmix := launcher_offers_only_pmix():
+    if build_matters := launcher_offers_only_pmix() or slurm_pmi_joins_nodes():
         mpi4py.rc(initialize=False, finalize=True)
     try:
         with warnings.catch_warnings():  # every process would say it; `_mismatch` is said once
@@ -29,10 +34,8 @@ def mpi() -> Any:
             "a cluster, load the site's MPI module, or set MPI4PY_LIBMPI to its libmpi "
             f"({str(error).splitlines()[0]})"
         ) from error
-    if only_pmix and not MPI.Is_initialized():
-        build = MPI.Get_library_version().lower()
-        if "mpich configure:" in build and "pmix" not in build:  # it would abort as it starts
-            raise _mismatch(MPI, "the launcher speaks only PMIx")
+    if build_matters and not MPI.Is_initialized():
+        _suit_mpich_to_launcher(MPI)
         MPI.Init_thread()
     if MPI.COMM_WORLD.size > 1:
         _abort_on_uncaught_exception()
@@ -45,6 +48,16 @@ def world_communicator() -> Any:
         symptom = f"the launcher started {launched} processes, but each finds itself alone"
         raise _mismatch(mpi(), symptom)
     return world
+
+
+def _suit_mpich_to_launcher(MPI: Any) -> None:
+    build = MPI.Get_library_version().lower()
+    if launcher_offers_only_pmix() and "mpich configure:" in build and "pmix" not in build:
+        raise _mismatch(MPI, "the launcher speaks only PMIx")  # it would abort as it starts
+    # Slurm cuts a PMI line at 1024 bytes, and the job then hangs. Over UCX, MPICH sends its address
+    # and whatever follows it on the heap, which can be longer. An OFI address is short.
+    if slurm_pmi_joins_nodes() and "ch4:ucx ofi" in build:
+        os.environ.setdefault("MPIR_CVAR_CH4_NETMOD", "ofi")
 
 
 def _mismatch(MPI: Any, symptom: str) -> InputError:
