@@ -12,6 +12,10 @@ class InputError(ValueError):
     """Bad input. A collective call raises it on every process."""
 
 
+class FileError(InputError):
+    """Its message already names the file."""
+
+
 class NoFixedPoint(InputError):
     """An iteration did not settle on this input."""
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import secrets
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from parcpd.errors import InputError
+from parcpd.errors import FileError, InputError
 
 PathLike = str | os.PathLike[str]
 
@@ -21,7 +21,7 @@ def explained(action: str, path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"cannot {action} {path}: {error.strerror or error}") from error
+        raise FileError(f"cannot {action} {path}: {error.strerror or error}") from error
 
 
 def reserve_beside(path: PathLike) -> Path:
@@ -74,11 +74,18 @@ def unused_name(stem: str, suffix: str) -> str:
     return next(name for name in names if not os.path.lexists(name))
 
 
-def claim_name(stem: str, suffix: str) -> str:
-    """An unused name, created at once so that jobs that end together cannot both choose it."""
+def write_under_new_name(stem: str, suffix: str, write: Callable[[str], None]) -> str:
+    """The name is claimed first, so that jobs that end together cannot both choose it."""
     while True:
-        with suppress(FileExistsError), open(name := unused_name(stem, suffix), "x"):
-            return name
+        with explained("write", name := unused_name(stem, suffix)), suppress(FileExistsError):
+            Path(name).touch(exist_ok=False)
+            break
+    try:
+        write(name)
+    except BaseException:
+        os.unlink(name)
+        raise
+    return name
 
 
 def remove_leftovers(path: PathLike) -> None:

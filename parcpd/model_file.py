@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from parcpd.errors import InputError
+from parcpd.errors import FileError, InputError
 from parcpd.files import PathLike, explained, replacing
 from parcpd.model import Axis, CPModel
 
@@ -30,10 +30,10 @@ def load_model(path: PathLike) -> CPModel:
     try:
         with explained("read", path), open(path, "rb") as file, np.lib.npyio.NpzFile(file) as npz:
             return _decode(npz)
+    except FileError:
+        raise
     except (ValueError, TypeError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        if isinstance(error.__cause__, OSError):
-            raise
-        raise InputError(f"cannot read {path} as a model: {error}") from error
+        raise FileError(f"cannot read {path} as a model: {error}") from error
 
 
 def metadata_text(model: CPModel) -> str:

@@ -18,6 +18,7 @@ from support import (
     on_root,
     run_cli,
     spread,
+    true_error,
 )
 
 import parcpd
@@ -203,6 +204,22 @@ def test_the_search_of_a_core_advances_over_runs_that_are_each_too_short(folder,
     monkeypatch.setattr("parcpd.solve.watch.MEETING_SECONDS", 0)
     array, options = low_rank((30, 31, 32), 2), {"max_seconds": 0, "checkpoint": folder / "c"}
     assert any(parcpd.cp(spread(array), 2, n_starts=2, **options).converged for _ in range(40))
+
+
+def test_a_stop_among_the_guesses_for_gaps_keeps_the_best_and_resumes(folder, monkeypatch):
+    monkeypatch.setattr(compression, "CHEAPER", 0)
+    guesses, guess = [], compression._quick_model
+    monkeypatch.setattr(
+        compression, "_quick_model", lambda *a: guesses.append(guess(*a)) or guesses[-1]
+    )
+    array = low_rank((30, 31, 32), 3, noise=0.01, collinearity=0.7)
+    array[np.random.default_rng(0).random(array.shape) < 0.4] = np.nan
+    stopped = parcpd.cp(spread(array), 3, checkpoint=folder / "c", max_seconds=0)
+    assert (len(guesses), stopped.converged) == (1, False)
+    assert stopped.rel_error == pytest.approx(true_error(array, stopped.model))
+    assert stopped.rel_error <= guesses[0][1] * (1 + 1e-9)
+    result = parcpd.cp(spread(array), 3, checkpoint=folder / "c")
+    assert distance(result.model, parcpd.cp(array, 3).model) < 1e-7
 
 
 def test_auto_goes_on_to_a_tighter_tolerance(folder):

@@ -52,6 +52,14 @@ def test_default_names_never_overwrite(folder, array):
     assert run_cli("fit", "x.npy", "-r", 2, "-q", "-o", "m.npz", cwd=folder).stderr == ""
 
 
+def test_a_failed_save_leaves_no_empty_model(folder, array):
+    full_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    fit = "from parcpd.cli import main; exit(main('fit x.npy -r 2 -q'.split()))"
+    done = run_python("-c", f"from mpi4py import MPI; {full_disk}; {fit}", cwd=folder)
+    assert_refused(done, "cannot write x-rank2.npz")
+    assert [path.name for path in folder.iterdir()] == ["x.npy"]
+
+
 @pytest.mark.parametrize("processes", [None, 3])
 @pytest.mark.parametrize(
     ("arguments", "cause"),

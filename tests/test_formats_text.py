@@ -74,6 +74,23 @@ def test_descriptions_and_rounded_labels_add_no_indices(folder, describe):
     assert tensor.axes[1] == Axis("nm", [0.1, 0.2, 0.3, 0.4])
 
 
+def test_numbering_past_nine_is_not_a_decimal(folder):
+    plots = [f"2.{n}" for n in range(1, 22)]
+    rows = [f"{plot},{k},{n}.5\n" for n, plot in enumerate(plots) for k in range(2)]
+    for absent in [], [0, 19]:  # without these rows, 2.1 and 2.10 would not clash
+        kept = [row for n, row in enumerate(rows) if n not in absent]
+        assert load(folder, "x.csv", "".join(["plot,k,value\n", *kept])).axes[0].labels == plots
+    rows = [f"{n / 10:.{k}f},{k},{n}.5\n" for n in range(1, 10) for k in (1, 2)]
+    assert load(folder, "x.csv", "".join(["dose,k,value\n", *rows])).shape == (9, 2)
+
+
+def test_a_long_column_is_read_by_one_rule(folder):
+    """pandas chooses types piece by piece, and only the last piece has a decimal comma."""
+    values = np.r_[np.nan, np.zeros(149_998), 2.5].reshape(500, 300)
+    rows = [f"{i}\t{j}\t{value:g}\n" for (i, j), value in np.ndenumerate(values)]
+    equal(load(folder, "x.tsv", "".join(["i\tj\tv\n", *rows]).replace(".", ",")).block, values)
+
+
 def test_a_key_for_two_other_columns_is_ambiguous(folder):
     rows = [f"{i // 2},{i % 2},s{i},{k},{i + k}.5\n" for i in range(6) for k in range(5)]
     with pytest.raises(InputError, match="either 'id' is a mode, or 'who' and 'day' are"):
@@ -94,6 +111,7 @@ def test_a_table_with_two_measurements(folder):
         ("x.csv", TABLE + "a,9.0,4\n", "site=a, nm=9.0 more than once"),
         ("x.csv", TABLE.partition("\n")[2], "needs a header"),
         ("x.csv", TABLE.replace("-3", "3 mg"), "'3 mg' is not a number"),
+        ("x.csv", "i,j,value\n1,1,True\n1,2,False\n", "'True' is not a number"),
         ("x.csv", TABLE.replace("1.5", "1,5"), "no name"),
         ("x.csv", TABLE + "Total,,1\n", "no label"),
         ("x.csv", "i\tj\tv\n1\t1\t1,234\n", "fraction or thousands"),

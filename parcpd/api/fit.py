@@ -59,6 +59,10 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
     - callback: called with each `Sweep`; True on any process stops the fit.
     - progress: True shows the sweeps on standard error.
     """
+    return fit_tensor(X, rank, options, warn_of_gaps=True)
+
+
+def fit_tensor(X: Any, rank: int, options: dict[str, Any], warn_of_gaps: bool) -> Result:
     began = time.perf_counter()
     tensor = as_tensor(X)
     group = tensor.layout.group
@@ -71,7 +75,7 @@ def cp(X: Any, rank: int, **options: Any) -> Result:
         working, gaps = _working_copy(tensor, checked, as_mask(checked.mask, tensor))
         if gaps and isinstance(checked.method, Mahalanobis) and checked.method.correlated:
             raise InputError("with missing entries, a Mahalanobis metric must be diagonal")
-        group.warn(gaps.remarks() if gaps else [])
+        group.warn(gaps.remarks() if gaps and warn_of_gaps else [], depth=2)
         display = progress_display(checked.progress and group.index == 0, checked.max_sweeps)
         with target_of(working, gaps) as target, display as show:
             require_fittable(target.tensor)

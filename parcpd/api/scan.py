@@ -6,7 +6,6 @@ import math
 import sys
 import textwrap
 import time
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
@@ -16,7 +15,7 @@ import numpy as np
 
 from parcpd import defaults, signals
 from parcpd.api.checkpoint import Checkpoint, Slot, identity
-from parcpd.api.fit import cp, require_fit_memory
+from parcpd.api.fit import fit_tensor, require_fit_memory
 from parcpd.api.masks import as_mask
 from parcpd.api.metrics import Mahalanobis
 from parcpd.api.options import Options, check_options
@@ -26,7 +25,7 @@ from parcpd.diagnostics.holdout import Holdout
 from parcpd.diagnostics.rank_choice import RankChoice, Row
 from parcpd.diagnostics.residuals import Observed
 from parcpd.diagnostics.slices import resolution
-from parcpd.errors import FitWarning, InputError, whole_numbers
+from parcpd.errors import InputError, whole_numbers
 from parcpd.parallel.threads import sized_threads
 from parcpd.reporting.scan_figure import scan_figure
 from parcpd.tensor.create import as_tensor
@@ -143,9 +142,7 @@ def _fit(tensor: Tensor, rank: int, options: dict[str, Any], name: str) -> Resul
     if checkpoint := options.get("checkpoint"):
         options = options | {"checkpoint": Slot(checkpoint, f"rank {rank}, {name}")}
     # The scan has already warned about the user's gaps, and the held-out ones are its own.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?!cannot write)", FitWarning)
-        result = cp(tensor, rank, **options | {"progress": False})
+    result = fit_tensor(tensor, rank, options | {"progress": False}, warn_of_gaps=False)
     if result.interrupted:
         raise _Interrupted(result.stop_reason)
     return result

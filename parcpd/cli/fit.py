@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from parcpd.cli import common, fitting, profile
-from parcpd.files import claim_name, remove_leftovers, unused_name
+from parcpd.files import remove_leftovers, unused_name, write_under_new_name
 from parcpd.stopwatch import timing
 
 if TYPE_CHECKING:
@@ -51,9 +51,10 @@ def run(arguments: argparse.Namespace) -> int:
         world.from_root(lambda: remove_leftovers(planned))
 
     def save() -> str:
-        output = arguments.output or claim_name(stem, ".npz")
-        result.model.save(output)
-        return output
+        if not arguments.output:
+            return write_under_new_name(stem, ".npz", result.model.save)
+        result.model.save(planned)
+        return planned
 
     with timing() if arguments.profile else nullcontext() as stopwatch:
         tensor, options = fitting.load_with_options(arguments)

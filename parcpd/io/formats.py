@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from parcpd.errors import InputError
+from parcpd.errors import FileError, InputError
 from parcpd.files import PathLike, explained
 
 
@@ -65,9 +65,9 @@ def reading(path: PathLike, what: str = "") -> Iterator[None]:
     try:
         with explained("read", path):
             yield
+    except FileError:
+        raise
     except InputError as error:
-        if str(error).startswith("cannot read"):
-            raise
         raise type(error)(f"cannot read {subject}: {error}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"cannot read {subject}: its text is not UTF-8; save it so") from error

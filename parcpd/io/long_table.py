@@ -11,7 +11,7 @@ import pandas as pd
 
 from parcpd.errors import InputError, shape_text
 from parcpd.io import model_csv
-from parcpd.io.delimited import Table, column_numbers, find_table
+from parcpd.io.delimited import GAPS, Table, column_numbers, find_table
 from parcpd.io.numbers import IF_WHOLE, check_last_number, is_number, open_text, unended_tail
 from parcpd.io.stored import HoldsModel, Listed, Source, Stored
 from parcpd.io.table_modes import check_no_repeats, is_own_label, mode_of, true_modes
@@ -19,14 +19,15 @@ from parcpd.model import Array
 
 SPARE_COLUMNS = 8  # spreadsheets add empty ones
 VALUE_NAMES = ("value", "values", "val")
+PANDAS_IS_EXACT = np.lib.NumpyVersion(pd.__version__) >= "3.1.0"  # in a number's last digit
 
 
 def arrays(source: Source) -> list[Stored]:
     table = find_table(source.path)
     if model_csv.is_model(table):
         raise HoldsModel
-    columns = _columns(source, table)
-    name = _value_name(list(columns), source.variable)
+    name = _value_name([name for name in table.names if name], source.variable)
+    columns = _columns(source, table, name)
     guessed = source.variable is None and name.lower() not in VALUE_NAMES
     after = list(columns)[list(columns).index(name) + 1 :]
     cells = columns.pop(name)
@@ -38,7 +39,7 @@ def arrays(source: Source) -> list[Stored]:
             "then one row per entry with a label for each mode and one value"
         )
     try:
-        values = column_numbers(cells, table.separator, name)
+        values = column_numbers(cells, table.separator, name) if cells.dtype == object else cells
     except InputError as error:
         hint = "; if the values are in another column, name it with variable (--variable)"
         raise InputError(f"{error}{hint * (guessed and len(set(cells)) == 1)}") from None
@@ -68,23 +69,18 @@ def arrays(source: Source) -> list[Stored]:
     ]
 
 
-def _columns(source: Source, table: Table) -> dict[str, Array]:
-    names = [*table.names, *[""] * SPARE_COLUMNS]
-    with open_text(source.path) as file, warnings.catch_warnings():
-        for _ in range(table.skipped):
-            file.readline()
-        warnings.simplefilter("error", pd.errors.ParserWarning)  # that it would drop cells
-        frame = pd.read_csv(
-            file,
-            sep=table.separator,
-            names=range(len(names)),
-            index_col=False,
-            # As categories, empty columns cost next to nothing.
-            dtype={k: object if name or k == 0 else "category" for k, name in enumerate(names)},
-            na_filter=False,
-            skipinitialspace=True,
-        )
-    filled = [np.asarray(frame[k].values != "") for k in frame]
+def _columns(source: Source, table: Table, value_name: str) -> dict[str, Array]:
+    """Text, but for values that are all plain numbers."""
+    names, place = [*table.names, *[""] * SPARE_COLUMNS], table.names.index(value_name)
+    # Beside semicolons, a point may stand between thousands.
+    numeric = PANDAS_IS_EXACT and table.separator != ";"
+    if numeric and (frame := _frame(source, table, names, place, True))[place].dtype.kind in "if":
+        frame[place] = frame[place].astype(float)
+    else:
+        frame = _frame(source, table, names, place, False)
+    filled = [
+        np.asarray(c.notna() if c.dtype == float else c.values != "") for _, c in frame.items()
+    ]
     rows = np.any(filled, axis=0)
     columns = {}
     if not rows.any():
@@ -98,6 +94,31 @@ def _columns(source: Source, table: Table) -> dict[str, Array]:
             row = ", ".join(filter(None, map(str, frame.iloc[filled[k].argmax()])))
             raise InputError(f"column {k + 1} has no name, but is filled in the row {row!r:.80}")
     return columns
+
+
+def _frame(
+    source: Source, table: Table, names: list[str], place: int, numeric: bool
+) -> pd.DataFrame:
+    """Text, unless `numeric` lets pandas choose the type of the values, in the column `place`."""
+    # As categories, empty columns cost next to nothing.
+    types = {k: object if name or k == 0 else "category" for k, name in enumerate(names)}
+    if numeric:
+        del types[place]
+    with open_text(source.path) as file, warnings.catch_warnings():
+        for _ in range(table.skipped):
+            file.readline()
+        warnings.simplefilter("error", pd.errors.ParserWarning)  # that it would drop cells
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # that not all are numbers
+        return pd.read_csv(
+            file,
+            sep=table.separator,
+            names=range(len(names)),
+            index_col=False,
+            dtype=types,
+            keep_default_na=False,
+            na_values={place: [*GAPS, "nan", "NaN"]} if numeric else None,
+            skipinitialspace=True,
+        )
 
 
 def _value_name(names: list[str], variable: str | None) -> str:

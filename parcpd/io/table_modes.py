@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import unicodedata
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from parcpd.model import Array, Axis
 
 ROUNDING = 1.2e-7  # of a column's largest label, as when part of it went through float32
 CONFIRMING_ROWS = 12  # fewer could follow another column by chance
+TENTH = re.compile(r"(\d+)\.([1-9]\d*0)")
 
 
 class Mode(NamedTuple):
@@ -32,12 +34,19 @@ def mode_of(name: str, cells: Array, separator: str) -> Mode:
     merged, labels = pd.factorize(np.array(tidy, object))
     if "" in labels:
         raise InputError(f"a row has no label in the column {name!r}; is it truncated, or a note?")
-    if all(is_number(label.replace(",", ".").replace(MINUS, "-")) for label in labels):
+    numeric = all(is_number(label.replace(",", ".").replace(MINUS, "-")) for label in labels)
+    if numeric and not _is_numbering(set(labels)):
         numbers = column_numbers(labels, separator, name)
         if (np.abs(numbers) < LARGEST_INDEX).all():
             values, order = np.unique(numbers, return_inverse=True)
             return Mode(Axis(name, values.tolist()), len(values), order[merged][codes])
     return Mode(Axis(name, labels=labels.tolist()), len(labels), merged[codes])
+
+
+def _is_numbering(labels: set[str]) -> bool:
+    """Whether 1.10 comes after 1.9, as a plot's or a question's number does, and is not 1.1."""
+    tens = [match for match in map(TENTH.fullmatch, labels) if match and match[0][:-1] in labels]
+    return bool(tens) and all(f"{match[1]}.{int(match[2]) - 1}" in labels for match in tens)
 
 
 def is_own_label(mode: Mode) -> bool:

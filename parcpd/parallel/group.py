@@ -134,11 +134,14 @@ class Group:
             value: Any = work() if self.index == root else None
         return self.broadcast(value, root)
 
-    def warn(self, notes: Sequence[str]) -> None:
-        """Give process 0's notes as warnings. Where filters make one an error, all raise."""
+    def warn(self, notes: Sequence[str], depth: int = 1) -> None:
+        """Give process 0's notes as warnings. Where filters make one an error, all raise.
+
+        The user's code is `depth` calls above the caller.
+        """
         with self.sharing_failure():
             for note in notes if self.index == 0 else ():
-                warnings.warn(note, FitWarning, stacklevel=3)
+                warnings.warn(note, FitWarning, stacklevel=2 + depth)
 
     def require_same(self, what: str, value: object) -> None:
         if len(set(self.all_gather(repr(value)))) > 1:

@@ -34,6 +34,10 @@ class Watch:
         """For inner work, whose sweeps are not the fit's own."""
         return replace(self, callback=None, show=lambda record: None)
 
+    def would_stop(self) -> bool:
+        """Collective: whether the next meeting will end the fit."""
+        return replace(self, save_every=math.inf).meet()
+
     def after_sweep(self, run: Run) -> bool:
         """Collective: report a sweep that all processes made, and tell whether to stop."""
         asked, failure = False, None

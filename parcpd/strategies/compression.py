@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,8 +75,10 @@ def pays(target: Target, sides: Shape, rank: int) -> bool:
     return not isinstance(target, RowWise) or _can_guess(target, rank)
 
 
-def first_core(target: Target, sides: Shape, rank: int, seed: int) -> tuple[Tucker, Guess | None]:
-    """Gaps take zeros, and then each core's model, until they hide nothing."""
+def first_core(
+    target: Target, sides: Shape, rank: int, seed: int, hurried: Callable[[], bool]
+) -> tuple[Tucker, Guess | None]:
+    """Gaps take zeros, and then each core's model, until they hide nothing or it is `hurried`."""
     tucker, guess = compressed(target, sides, seed), None
     if not (isinstance(target, Masked) and _can_guess(target, rank)):
         return tucker, None
@@ -87,6 +90,8 @@ def first_core(target: Target, sides: Shape, rank: int, seed: int) -> tuple[Tuck
             break
         guess = Guess(target, rowwise, model, error, count)
         tucker = compressed(target, sides, seed, guess)
+        if hurried():
+            break
     return tucker, guess
 
 

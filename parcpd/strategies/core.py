@@ -65,6 +65,8 @@ def start_from_core(job: Job, search: Callable[[Job, float], Run]) -> None:
     state = _expanded(problem, fit)
     if job.watch.group.broadcast(_is_trusted(problem, fit, guess, is_wide, state)):
         progress.winner, progress.tally = 0, fit.job.progress.tally
+    if job.watch.stop and guess:  # the search of the core may hardly have begun
+        state = min(state, _on_tensor(problem, guess.model), key=lambda state: state.loss)
     progress.runs = {0: (run := Run.at(state))}
     run.record("core", job.watch.clock())
     run.phase_began = 1
@@ -79,7 +81,11 @@ def _fit_core(
 ) -> tuple[CoreFit, Guess | None, bool]:
     """The tight core's fit or, if that may hide something, the wide one's; and which it is."""
     target, progress = job.problem.target, job.progress
-    tucker, guess = compression.first_core(target, tight, job.rank, job.seed)
+
+    def hurried() -> bool:  # a resumed fit must reach its saved core, or it could never advance
+        return progress.core is None and job.watch.would_stop()
+
+    tucker, guess = compression.first_core(target, tight, job.rank, job.seed, hurried)
     guesses = guess.count if guess else 0
     if progress.core_guesses != guesses:  # what was saved is the search of another core
         progress.core, progress.core_sides, progress.core_guesses = None, (), guesses
@@ -131,15 +137,20 @@ def _search_core(job: Job, tucker: Tucker, search: Callable[[Job, float], Run]) 
 
 
 def _expanded(problem: Problem, fit: CoreFit) -> State:
-    """The core's model on the whole tensor, with its true error."""
+    """The core's model on the whole tensor. Its error takes a pass only if it must."""
     target, core, found = problem.target, fit.job.problem, fit.found
-    weights, factors = compression.expanded(fit.tucker, core, found)
-    state = feasible_state(problem, CPModel(weights * target.norm, factors))
-    error = found.loss * core.target.norm
+    model, error = compression.expanded(fit.tucker, core, found), found.loss * core.target.norm
     uncertainty = target.rounding * (1 + found.size**2) / error if core.floor else math.inf
     unchanged = not isinstance(target, Masked) and not problem.constraints.nonnegative
-    if not (unchanged and uncertainty < HISTORY_PRECISION * error):
-        error, uncertainty = target.error(state.weights, state.factors), 0
+    known = unchanged and uncertainty < HISTORY_PRECISION * error
+    return _on_tensor(problem, model, (error, uncertainty) if known else None)
+
+
+def _on_tensor(problem: Problem, model: CPModel, known: tuple[float, float] | None = None) -> State:
+    """`model` is one of the tensor over its norm, and `known` its error with its uncertainty."""
+    target = problem.target
+    state = feasible_state(problem, CPModel(model.weights * target.norm, model.factors))
+    error, uncertainty = known or (target.error(state.weights, state.factors), 0)
     error, uncertainty, loss = target.layout.group.broadcast(
         (error, uncertainty, problem.loss(error, state.weights))
     )
