@@ -23,7 +23,7 @@ from support import (
 
 import parcpd
 from parcpd import InputError
-from parcpd.strategies import compression
+from parcpd.strategies import compression, core
 
 ARRAY = low_rank((12, 11, 10), 3, noise=0.05, collinearity=0.7)
 FEW_GAPS, MANY_GAPS = (
@@ -204,6 +204,20 @@ def test_the_search_of_a_core_advances_over_runs_that_are_each_too_short(folder,
     monkeypatch.setattr("parcpd.solve.watch.MEETING_SECONDS", 0)
     array, options = low_rank((30, 31, 32), 2), {"max_seconds": 0, "checkpoint": folder / "c"}
     assert any(parcpd.cp(spread(array), 2, n_starts=2, **options).converged for _ in range(40))
+
+
+def test_a_stop_as_the_core_widens_keeps_the_tight_cores_model(monkeypatch):
+    monkeypatch.setattr(compression, "CHEAPER", 0)
+    errors, search = [], core._search_core
+
+    def stopping_the_second(job, *arguments):
+        job.watch.max_seconds = 0 if errors else np.inf
+        errors.append((fit := search(job, *arguments)).error)
+        return fit
+
+    monkeypatch.setattr(core, "_search_core", stopping_the_second)
+    result = parcpd.cp(spread(low_rank((40, 41, 42), 8, noise=0.01)), 3, n_starts=1)
+    assert result.rel_error == pytest.approx(errors[0]) != errors[1]
 
 
 def test_a_stop_among_the_guesses_for_gaps_keeps_the_best_and_resumes(folder, monkeypatch):

@@ -2,7 +2,16 @@
 
 import numpy as np
 import pytest
-from support import distance, full, gaussian_factors, low_rank, spread, spread_for_long, true_error
+from support import (
+    WORLD,
+    distance,
+    full,
+    gaussian_factors,
+    low_rank,
+    spread,
+    spread_for_long,
+    true_error,
+)
 
 import parcpd
 from parcpd import InputError
@@ -152,3 +161,29 @@ def test_a_start_in_other_units_or_with_a_zero_weight(scale, options):
     array[np.random.default_rng(0).random(array.shape) < options.pop("missing", 0)] = np.nan
     start = ([1, 1, 0], [factor + 0.2 for factor in factors])
     assert parcpd.cp(array, 3, init=start, **options).rel_error < 1e-6
+
+
+@pytest.mark.skipif(WORLD.size == 1, reason="needs processes that can disagree")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda X, model: parcpd.mttkrp(X, model, 0),
+        parcpd.gradient,
+        parcpd.slice_errors,
+        lambda X, model: parcpd.reconstruct(model),
+    ],
+)
+def test_models_may_differ_between_processes_only_by_rounding(call):
+    tensor, factors = spread(low_rank((6, 5, 4), 2)), gaussian_factors((6, 5, 4), 2)
+    call(tensor, (None, [factor * (1 + 1e-14 * WORLD.rank) for factor in factors]))
+    factors[1] = factors[1][::-1] if WORLD.rank == WORLD.size - 1 else factors[1]
+    with pytest.raises(InputError, match="every process must pass the same"):
+        call(tensor, (None, factors))
+    with pytest.raises(InputError, match="the same rank, noise"):
+        parcpd.synthetic((6, 5, 4), 2, seed=WORLD.rank)
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_model_too_large_for_float32_is_refused():
+    with pytest.raises(InputError, match="too large for float32"):
+        parcpd.reconstruct(([1e100, 1], gaussian_factors((6, 5, 4), 2)), dtype="float32")

@@ -146,6 +146,48 @@ def test_packed_values_and_coordinates(folder, name):
         assert parcpd.load(folder / output).axes == axes
 
 
+def test_outputs_never_replace_the_files_that_an_input_names(folder, capsys):
+    def write():
+        with h5py.File(folder / "part.h5", "w") as part, h5py.File(folder / "all.h5", "w") as file:
+            layout = h5py.VirtualLayout(ARRAY.shape, "f8")
+            layout[:] = h5py.VirtualSource(part.create_dataset("d", data=ARRAY))
+            file.create_virtual_dataset("x", layout)
+        ARRAY.tofile(folder / "slab.bin")
+        (folder / "list.txt").write_text("slab.bin\n")
+
+    root_does(write)
+    raw = folder / "list.txt", folder / "slab.bin", "--shape=5,7,3"
+    assert "also an input" in refusal(capsys, "convert", *raw)
+    assert "also an input" in refusal(capsys, "convert", folder / "all.h5", folder / "part.h5")
+    written(folder, "planc.tns")
+    assert "planc.tns" in refusal(capsys, "convert", folder / "all.h5", folder / "planc.bin")
+    root_does(lambda: h5py.File(folder / "part.h5", "w").close())
+    assert "part.h5, which" in refusal(capsys, "convert", folder / "all.h5", folder / "y.npy")
+
+
+def test_hdf5_links_are_followed(folder):
+    def write():
+        with h5py.File(folder / "frames.h5", "w") as file:
+            file["raw/data"], file["soft"] = ARRAY, h5py.SoftLink("/raw/data")
+        for name, inside in ("array", "/raw/data"), ("group", "/raw"), ("lost", "/absent"):
+            with h5py.File(folder / f"{name}.h5", "w") as file:
+                file["dark"], file["entry"] = np.eye(3), h5py.ExternalLink("frames.h5", inside)
+
+    root_does(write)
+    for name, variable in ("frames", None), ("frames", "soft"), ("array", None), ("group", None):
+        equal(whole(parcpd.load(folder / f"{name}.h5", variable)), ARRAY)
+    with pytest.raises(InputError, match="/absent in frames"):
+        parcpd.load(folder / "lost.h5")
+
+
+def test_a_valid_range_in_physical_units_hides_nothing(folder):
+    array = np.round(ARRAY, 2) + 250
+    data = xarray.DataArray(array, attrs={"valid_range": [150.0, 350.0]}, name="x")
+    data.encoding = {"dtype": "i2", "scale_factor": 0.01, "add_offset": 250.0, "_FillValue": -9999}
+    root_does(lambda: data.to_netcdf(folder / "x.nc"))
+    np.testing.assert_allclose(whole(parcpd.load(folder / "x.nc")), array)
+
+
 def test_several_tensors_are_listed(folder, capsys):
     path = folder / "x.npz"
     root_does(lambda: np.savez(path, a=ARRAY, b=ARRAY[:2], c=np.eye(2)))

@@ -77,11 +77,26 @@ def test_descriptions_and_rounded_labels_add_no_indices(folder, describe):
 def test_numbering_past_nine_is_not_a_decimal(folder):
     plots = [f"2.{n}" for n in range(1, 22)]
     rows = [f"{plot},{k},{n}.5\n" for n, plot in enumerate(plots) for k in range(2)]
-    for absent in [], [0, 19]:  # without these rows, 2.1 and 2.10 would not clash
-        kept = [row for n, row in enumerate(rows) if n not in absent]
-        assert load(folder, "x.csv", "".join(["plot,k,value\n", *kept])).axes[0].labels == plots
-    rows = [f"{n / 10:.{k}f},{k},{n}.5\n" for n in range(1, 10) for k in (1, 2)]
-    assert load(folder, "x.csv", "".join(["dose,k,value\n", *rows])).shape == (9, 2)
+    assert load(folder, "x.csv", "".join(["plot,k,value\n", *rows])).axes[0].labels == plots
+    sparse = "".join(["plot,k,value\n", *rows[1:19], *rows[20:]])  # 2.1 and 2.10 do not clash
+    with pytest.raises(InputError, match=r"both '2.1' and '2.10'.*--shape 21x2"):
+        load(folder, "x.csv", sparse)
+    assert load(folder, "x.csv", sparse, shape=(21, 2)).axes[0].labels == plots
+
+
+@pytest.mark.parametrize("steps", [10, 100])
+def test_exports_with_different_padding_share_their_labels(folder, steps):
+    forms = enumerate(["g", ".2f"])
+    rows = [f"{n / steps:{form}},{k},{n}.5\n" for k, form in forms for n in range(1, steps)]
+    assert load(folder, "x.csv", "".join(["dose,k,value\n", *rows])).shape == (steps - 1, 2)
+
+
+@pytest.mark.parametrize("flags", [["flag"], ["flag", "checked"]])
+def test_a_flag_is_not_taken_for_a_mode(folder, flags):
+    table = pd.DataFrame(np.ndindex(4, 5, 6), columns=list("ijk")).assign(value=1.5)
+    table[flags] = np.random.default_rng(0).choice(["ok", "suspect"], (len(table), len(flags)))
+    with pytest.raises(InputError, match="'flag' does not look like a mode"):
+        load(folder, "x.csv", table.to_csv(index=False))
 
 
 def test_a_long_column_is_read_by_one_rule(folder):
@@ -103,6 +118,9 @@ def test_a_table_with_two_measurements(folder):
     with pytest.raises(InputError, match="'a' does not look like a mode"):
         load(folder, "x.csv", text)
     equal(load(folder, "x.csv", text, variable="a").block, [[0, 0.125], [1, 1.125], [2, 2.125]])
+    for gap in "", "NA":
+        holed = text.replace(",2.25", f",{gap}")
+        assert load(folder, "x.csv", holed, variable="a").shape == (3, 2)
 
 
 @pytest.mark.parametrize(

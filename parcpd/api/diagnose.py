@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from parcpd.alignment import reordered, require_aligned
 from parcpd.api.masks import as_mask
 from parcpd.diagnostics import findings
 from parcpd.diagnostics.consistency import consistency, obstacle
@@ -52,8 +53,10 @@ def with_data(model: Any, X: Any, mask: Any) -> tuple[CPModel, Observed]:
     tensor = as_tensor(X)
     group = tensor.layout.group
     with group.sharing_failure():
-        model = as_model(model, tensor.shape)
-    group.require_same("rank and mask", (model.rank, mask is None))
+        model = reordered(as_model(model, tensor.shape), tensor.axes)
+        require_aligned("the model", model.axes, tensor.axes)
+    group.require_same("mask", mask is None)
+    group.require_close("model", [model.weights, *model.factors])
     pairs = zip(model.axes, tensor.axes, strict=True)
     model.axes = tuple(theirs if own == Axis() else own for own, theirs in pairs)
     with sized_threads(group):

@@ -40,6 +40,8 @@ def mttkrp(X: Any, factors: Any, mode: int) -> Array:
             raise InputError(f"mode is {mode}, but the modes are 0 to {tensor.ndim - 1}")
         model = model_or_factors(factors, tensor)
     layout.group.require_same("mode and rank", (int(mode), model.rank))
+    used = [model.weights, *model.factors[:mode], *model.factors[mode + 1 :]]
+    layout.group.require_close("factors", used)
     require_complete(tensor, "MTTKRPs")
     with sized_threads(layout.group):
         tree = DimensionTree(tensor.block)
@@ -57,7 +59,7 @@ def gradient(X: Any, factors: Any) -> tuple[float, list[Array]]:
     layout = tensor.layout
     with layout.group.sharing_failure():
         model = model_or_factors(factors, tensor)
-    layout.group.require_same("rank", model.rank)
+    layout.group.require_close("factors", [model.weights, *model.factors])
     with sized_threads(layout.group), target_of(tensor, find_gaps(tensor), impute=True) as target:
         require_finite(target.tensor)
         weights = model.weights / target.norm
@@ -77,7 +79,11 @@ def reconstruct(
     group = group_of(comm)
     with group.sharing_failure():
         model = as_model(model)
-    return Tensor(*_reconstructed(model, group, grid, dtype), model.axes)
+    group.require_close("model", [model.weights, *model.factors])
+    tensor = Tensor(*_reconstructed(model, group, grid, dtype), model.axes)
+    if tensor.survey.first_infinite or tensor.survey.missing:
+        raise InputError(f"the model's entries are too large for {tensor.dtype}")
+    return tensor
 
 
 def reconstruct_locally(model: CPModel) -> Array:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from parcpd import defaults
+from parcpd.alignment import reordered, require_aligned
 from parcpd.api.masks import mask_name
 from parcpd.api.metrics import Hybrid, Mahalanobis
 from parcpd.errors import InputError, non_negative, shape_text, whole_number, whole_numbers
@@ -130,6 +131,8 @@ def _check_init(init: Any, tensor: Tensor, rank: int, fixed: tuple[int, ...]) ->
         )
     if model.rank != rank:
         raise InputError(f"the starting model has rank {model.rank}, but the fit rank {rank}")
+    model = reordered(model, tensor.axes)
+    require_aligned("the model", model.axes, tensor.axes, fixed)
     for mode in fixed:
         if not model.factors[mode].any(axis=0).all():
             raise InputError(f"fixed mode {mode} has a column of zeros")

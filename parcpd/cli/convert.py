@@ -19,4 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     common.check_tensor_output(arguments.output, arguments.input)
-    common.write_tensor(arguments, common.load_input(arguments))
+    tensor = common.load_input(arguments)
+    common.check_tensor_output(arguments.output, *map(str, tensor.source_files))
+    common.write_tensor(arguments, tensor)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from parcpd.alignment import reordered
 from parcpd.kernels.khatri_rao import hadamard
 from parcpd.model import as_model, unit_columns
 
@@ -21,7 +22,7 @@ def factor_match_score(a: Any, b: Any, weights: bool = True) -> float:
 
     first = as_model(a)
     u, left = unit_columns(first)
-    v, right = unit_columns(as_model(b, first.shape))
+    v, right = unit_columns(reordered(as_model(b, first.shape), first.axes))
     scores = np.abs(hadamard([x.T @ y for x, y in zip(left, right, strict=True)]))
     if weights:
         low, high = np.minimum.outer(abs(u), abs(v)), np.maximum.outer(abs(u), abs(v))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,23 @@ def arrays(source: Source) -> list[Stored]:
             axes = tuple(map(_axis, item.dims, item.shape))
             found.append(unpacked(replace(stored(item), name=name, axes=axes), item.attrs))
 
-    file.visititems(visit)
+    def follow(name: str, link: Any) -> None:
+        if isinstance(link, h5py.ExternalLink):
+            if (item := file.get(name)) is None:
+                raise InputError(f"{name} is {link.path} in {link.filename}, which does not exist")
+            visit(name, item)
+            if isinstance(item, h5py.Group):
+                item.visititems(lambda inner, member: visit(f"{name}/{inner}", member))
+
+    file.visititems(visit)  # each array once, and only those in this file
+    if source.variable is not None:
+        if (name := str(source.variable).lstrip("/")) not in (array.name for array in found):
+            visit(name, file.get(name))
+    elif not any(len(array.shape) > 2 for array in found):
+        links = dict[str, Any]()
+        file.visititems_links(links.__setitem__)  # its callback must not raise
+        for name, link in links.items():
+            follow(name, link)
     return found
 
 
@@ -48,16 +64,42 @@ def stored(dataset: h5py.Dataset) -> Tiled:
     if plain and dataset.id.get_storage_size() and not dataset.external and dataset.chunks is None:
         offset = dataset.id.get_offset()
         if offset is not None:
-            return mapped(path, offset, shape, dtype, False)
-    others = {part.file_name for part in dataset.virtual_sources()} if dataset.is_virtual else set()
+            return replace(mapped(path, offset, shape, dtype, False), files=(path,))
+    parts = (
+        {(p.file_name, p.dset_name) for p in dataset.virtual_sources()}
+        if dataset.is_virtual
+        else set()
+    )
+    files = {path.parent / name for name, _ in parts}
+
+    @cache
+    def check_parts() -> None:
+        for file_name, name in parts:  # HDF5 would hand over fill values in place of a lost one
+            places = [path] if file_name == "." else [path.parent / file_name, Path(file_name)]
+            if not any(_holds(place, name) for place in places):
+                raise InputError(
+                    f"part of {dataset.name} is {name} in {file_name}, which does not exist"
+                )
 
     def read(box: Box) -> Array:
-        for name in others - {"."}:  # HDF5 would hand over fill values in its place
-            if not any(map(os.path.exists, (name, path.parent / name))):
-                raise InputError(f"part of {dataset.name} is in {name}, which does not exist")
+        check_parts()
         return dataset[box]
 
-    return Tiled(shape=shape, dtype=dtype, chunks=dataset.chunks, read=read, by_block=True)
+    return Tiled(
+        shape=shape,
+        dtype=dtype,
+        chunks=dataset.chunks,
+        read=read,
+        by_block=True,
+        files=(path, *files),
+    )
+
+
+def _holds(path: Path, name: str) -> bool:
+    if not path.exists():
+        return False
+    with h5py.File(path, "r") as file:
+        return name in file
 
 
 def write(path: Path, tensor: Tensor) -> None:

@@ -32,6 +32,8 @@ def arrays(source: Source) -> list[Stored]:
     after = list(columns)[list(columns).index(name) + 1 :]
     cells = columns.pop(name)
     columns = {title: column for title, column in columns.items() if any(column)}
+    if source.variable is not None:
+        columns = _without_other_variables(columns)
     modes = [mode_of(title, column, table.separator) for title, column in columns.items()]
     if is_number(name) and (name != "0" or any(map(is_own_label, modes))):
         raise InputError(
@@ -119,6 +121,20 @@ def _frame(
             na_values={place: [*GAPS, "nan", "NaN"]} if numeric else None,
             skipinitialspace=True,
         )
+
+
+def _without_other_variables(columns: dict[str, Array]) -> dict[str, Array]:
+    """Numbers with gaps are no labels, if the other columns tell the rows apart."""
+
+    def has_numbers_and_gaps(words: set[str]) -> bool:
+        return bool(words & GAPS) and all(is_number(w.replace(",", ".")) for w in words - GAPS)
+
+    kept = {name: cells for name, cells in columns.items() if not has_numbers_and_gaps(set(cells))}
+    return (
+        kept
+        if 2 <= len(kept) < len(columns) and not pd.DataFrame(kept).duplicated().any()
+        else columns
+    )
 
 
 def _value_name(names: list[str], variable: str | None) -> str:

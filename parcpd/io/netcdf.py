@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import netCDF4
@@ -10,6 +11,7 @@ import numpy as np
 
 from parcpd.errors import InputError
 from parcpd.io.netcdf_header import classic_size
+from parcpd.io.packing import unpacked
 from parcpd.io.selection import axis_from
 from parcpd.io.stored import Source, Stored, Tiled
 from parcpd.model import Axis
@@ -30,7 +32,7 @@ def _variables(group: Any) -> Iterator[Stored]:
             packing = [getattr(variable, key, None) for key in ("scale_factor", "add_offset")]
             types = [np.asarray(number).dtype for number in packing if number is not None]
             chunks = variable.chunking()
-            yield Tiled(
+            array = Tiled(
                 name=f"{group.path}/{name}".lstrip("/"),
                 shape=variable.shape,
                 dtype=np.result_type(variable.dtype, *types),
@@ -39,8 +41,18 @@ def _variables(group: Any) -> Iterator[Stored]:
                 read=variable.__getitem__,
                 by_block=True,
             )
+            if types and _has_unpacked_range(variable):
+                variable.set_auto_maskandscale(False)
+                array = unpacked(replace(array, dtype=variable.dtype), vars(variable))
+            yield array
     for child in group.groups.values():
         yield from _variables(child)
+
+
+def _has_unpacked_range(variable: Any) -> bool:
+    """CF asks for packed limits, and the library would hold the packed integers to these."""
+    limits = (getattr(variable, f"valid_{name}", 0) for name in ("range", "min", "max"))
+    return variable.dtype.kind in "iu" and any(np.asarray(x).dtype.kind == "f" for x in limits)
 
 
 def _axis(dimension: Any) -> Axis:

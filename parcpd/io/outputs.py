@@ -61,6 +61,10 @@ def check_tensor_output(path: PathLike, *inputs: PathLike) -> str:
     check_writable(path, *inputs)
     if name == "planc":
         check_writable(planc.info_path(Path(path)), *(planc.info_path(Path(p)) for p in inputs))
+        for other in () if target.exists() else planc.other_owners(Path(path)):
+            raise InputError(
+                f"cannot write {path}: its .info file is that of {other}; choose another name"
+            )
     return name
 
 

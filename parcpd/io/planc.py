@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import glob
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +29,16 @@ def arrays(source: Source) -> list[Stored]:
     if not words or not all(map(str.isdecimal, words)) or int(words[0]) != len(words) - 1:
         raise InputError(f"{info.name} must hold the number of modes, then each one's length")
     return [exactly(source.path, tuple(map(int, words[1:])), np.dtype("<f8"), True)]
+
+
+def other_owners(path: Path) -> Iterator[Path]:
+    """The files that the .info of `path` describes, but for `path`."""
+    info = info_path(path)
+    for other in path.parent.glob(f"{glob.escape(path.stem)}*"):
+        if other not in (path, info) and info_path(other) == info:
+            with suppress(InputError, OSError, UnicodeError):
+                arrays(Source(other))
+                yield other
 
 
 def write(path: Path, tensor: Tensor) -> None:

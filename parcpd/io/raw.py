@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ def arrays(source: Source) -> list[Stored]:
     fortran = source.order != "C"
     files = parts(source.path)
     if len(files) == 1:
-        return [exactly(files[0], shape, dtype, fortran)]
+        return [replace(exactly(files[0], shape, dtype, fortran), files=tuple(files))]
     if len(files) != shape[-1]:
         raise InputError(f"it has {len(files)} files, but the last mode has length {shape[-1]}")
     for file in files:
@@ -33,7 +34,9 @@ def arrays(source: Source) -> list[Stored]:
         slabs = (mapped(file, 0, shape[:-1], dtype, fortran) for file in files[box[-1]])
         return np.moveaxis(np.array([slab.read(box[:-1]).copy("K") for slab in slabs]), 0, -1)
 
-    return [Tiled(shape=shape, dtype=dtype, fortran=True, read=read, by_block=True)]
+    return [
+        Tiled(shape=shape, dtype=dtype, fortran=True, read=read, by_block=True, files=tuple(files))
+    ]
 
 
 def parts(path: Path) -> list[Path]:

@@ -52,6 +52,7 @@ class Header:
     axes: tuple[Axis, ...] = ()
     own_selection: Selection | None = None
     by_block: bool = False  # else one process reads it, and scatters it
+    files: tuple[Path, ...] = ()  # that hold its entries, where the source may only name them
     spare: int = 0  # the bytes that reading takes, beside the result
 
     @property

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from parcpd.alignment import ROUNDING
 from parcpd.errors import InputError, shape_text
 from parcpd.io.delimited import MINUS, column_numbers
 from parcpd.io.numbers import is_number
 from parcpd.io.sparse import LARGEST_INDEX
 from parcpd.model import Array, Axis
 
-ROUNDING = 1.2e-7  # of a column's largest label, as when part of it went through float32
 CONFIRMING_ROWS = 12  # fewer could follow another column by chance
 TENTH = re.compile(r"(\d+)\.([1-9]\d*0)")
 
@@ -45,6 +45,8 @@ def mode_of(name: str, cells: Array, separator: str) -> Mode:
 
 def _is_numbering(labels: set[str]) -> bool:
     """Whether 1.10 comes after 1.9, as a plot's or a question's number does, and is not 1.1."""
+    if any(re.search(r"\.0\d", label) for label in labels):  # only a decimal is padded so
+        return False
     tens = [match for match in map(TENTH.fullmatch, labels) if match and match[0][:-1] in labels]
     return bool(tens) and all(f"{match[1]}.{int(match[2]) - 1}" in labels for match in tens)
 
@@ -120,10 +122,14 @@ def _without_other_values(modes: list[Mode], variable: str | None) -> list[Mode]
     rows = len(modes[0].indices)
     ranked = sorted(modes, key=lambda mode: mode.length)
     surplus = [mode for mode in modes if mode.length == rows > 4]
-    for count in range(2, len(ranked)):
-        size = math.prod(mode.length for mode in ranked[:count])
-        if 4 < rows <= size < 2 * rows and not _repeats([m.indices for m in ranked[:count]]).any():
-            surplus = ranked[count:]
+    choices = [ranked[:count] for count in range(2, len(modes))]
+    if len(modes) > 2 and rows > CONFIRMING_ROWS:  # short columns, such as flags
+        choices += [modes[:count] for count in range(2, len(modes))]
+        choices += [modes[:k] + modes[k + 1 :] for k in range(len(modes))]
+    for kept in choices:
+        size = math.prod(mode.length for mode in kept)
+        if 4 < rows <= size < 2 * rows and not _repeats([mode.indices for mode in kept]).any():
+            surplus = [mode for mode in ranked if not any(mode is other for other in kept)]
             break
     names = [mode.axis.name for mode in surplus]
     measured = all(any(v % 1 for v in mode.axis.values or ()) for mode in surplus)
@@ -161,6 +167,7 @@ def _check_spellings(modes: list[Mode]) -> None:
         doubts = [f"{word!r:.40} among numbers" for word in words if 2 * len(words) < len(labels)]
         for label in labels:
             plain = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+            plain = repr(float(plain)) if TENTH.fullmatch(plain) else plain
             if seen.setdefault(plain, label) != label:
                 doubts.append(f"both {seen[plain]!r:.40} and {label!r:.40}")
         if doubts:

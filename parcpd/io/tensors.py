@@ -127,7 +127,7 @@ def _read(
                     whole = aligned_empty(layout.shape, dtype, header.fortran)
                     stored.read_into(selection, whole)
             tensor = distribute(whole, comm=group, grid=grid, dtype=dtype)
-    tensor.source = str(path)
+    tensor.source, tensor.source_files = str(path), header.files
     tensor.axes = cropped_axes(header.axes, selection) or tensor.axes
     told = options | {"shape": source.shape and list(source.shape)}
     tensor.read_options = {name: value for name, value in told.items() if value is not None}

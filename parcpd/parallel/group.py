@@ -147,6 +147,18 @@ class Group:
         if len(set(self.all_gather(repr(value)))) > 1:
             raise InputError(f"every process must pass the same {what}")
 
+    def require_close(self, what: str, arrays: Sequence[Array]) -> None:
+        """For arrays that each process may have computed for itself, with its own rounding."""
+        if self.size == 1:
+            return
+        self.require_same(what, [array.shape for array in arrays])
+        ramps = [np.linspace(1, 2, len(array)) / len(array) for array in arrays]
+        sums, sizes = (
+            np.hstack([ramp @ part(array) for ramp, array in zip(ramps, arrays, strict=True)])
+            for part in (np.positive, np.abs)
+        )
+        self.require_same(what, bool((np.abs(sums - self.broadcast(sums)) > 1e-6 * sizes).any()))
+
     @cached_property
     def neighbours(self) -> Neighbours:
         cores, launched = own_cores(), launched_on_node()

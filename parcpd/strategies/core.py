@@ -40,6 +40,11 @@ class CoreFit(NamedTuple):
         share = self.tucker.core.size / math.prod(len(basis) for basis in self.tucker.bases)
         return NOISE_MARGIN * share * self.job.problem.floor**2
 
+    @property
+    def error(self) -> float:
+        """On the whole tensor."""
+        return self.found.loss * self.job.problem.target.norm
+
     def leaves_only_noise(self, rounding: float) -> bool:
         negligible = 2 * SAME_ERROR * self.job.problem.floor**2
         return self.found.error**2 <= max(negligible, self.noise) + 1e3 * rounding
@@ -90,13 +95,17 @@ def _fit_core(
     if progress.core_guesses != guesses:  # what was saved is the search of another core
         progress.core, progress.core_sides, progress.core_guesses = None, (), guesses
     can_widen = compression.pays(target, wide, job.rank)
+    fit = None
     if not (can_widen and progress.core_sides == wide):
         fit = _search_core(job, tucker, search)
         suffices = fit.leaves_only_noise(target.rounding) and not fit.has_idle_component()
         if job.watch.group.broadcast(suffices) or job.watch.stop or not can_widen:
             return fit, guess, False
     tucker = compression.compressed(target, wide, job.seed, guess)
-    return _search_core(job, tucker, search), guess, True
+    wider = _search_core(job, tucker, search)
+    if fit and job.watch.stop and job.watch.group.broadcast(fit.error < wider.error):
+        return fit, guess, False
+    return wider, guess, True
 
 
 def _is_trusted(
@@ -112,7 +121,7 @@ def _is_trusted(
         return False
     if guess and guess.hides(state.error) > 1:
         return False
-    unclipped = fit.found.loss * fit.job.problem.target.norm * math.sqrt(fit.tucker.observed)
+    unclipped = fit.error * math.sqrt(fit.tucker.observed)
     clipped = state.error > CLIPPING_MARGIN * unclipped + target.eps**0.5
     return not (problem.constraints.nonnegative and clipped)
 
@@ -139,7 +148,7 @@ def _search_core(job: Job, tucker: Tucker, search: Callable[[Job, float], Run]) 
 def _expanded(problem: Problem, fit: CoreFit) -> State:
     """The core's model on the whole tensor. Its error takes a pass only if it must."""
     target, core, found = problem.target, fit.job.problem, fit.found
-    model, error = compression.expanded(fit.tucker, core, found), found.loss * core.target.norm
+    model, error = compression.expanded(fit.tucker, core, found), fit.error
     uncertainty = target.rounding * (1 + found.size**2) / error if core.floor else math.inf
     unchanged = not isinstance(target, Masked) and not problem.constraints.nonnegative
     known = unchanged and uncertainty < HISTORY_PRECISION * error

@@ -69,6 +69,8 @@ def from_function(
     layout = lay_out(group, shape, grid, working_dtype(np.dtype(np.float32), dtype))
     part = np.empty(layout.block_shape, np.float32)
     with group.sharing_failure():
+        if not callable(block):
+            raise InputError(f"block must be a function of slices; got {block!r:.60}")
         if part.size:
             part = as_array(block(layout.box))
         if part.shape != layout.block_shape:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from parcpd.errors import shape_text
+from parcpd.files import PathLike
 from parcpd.model import Array, Axis
 from parcpd.parallel.grid import Grid
 from parcpd.parallel.memory import require_memory
@@ -29,6 +30,7 @@ class Tensor:
         self.layout, self.source = layout, source
         self.axes = tuple(axes) or (Axis(),) * block.ndim
         self.owns_block = True  # no caller holds it, so a fit may borrow its gaps
+        self.source_files: Sequence[PathLike] = ()  # those that `source` refers to
         self.read_options: dict[str, Any] = {}  # with `source`, what `load` needs to read it again
         self.crops: dict[Shape, Any] = {}  # the indices it kept of each shape that it had before
         self.block = block.view()

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from parcpd.alignment import require_aligned
 from parcpd.errors import InputError, shape_text
 from parcpd.model import Array
 from parcpd.partition import WINDOW_ENTRIES, Box, box_shape, stored_windows
@@ -147,6 +148,7 @@ def own_part(mask: Any, tensor: Tensor) -> Array:
         return np.asarray(mask)[tensor.slices]
     if mask.grid != tensor.grid:
         raise InputError(f"the mask must be on the tensor's grid: make it with grid={tensor.grid}")
+    require_aligned("the mask", mask.axes, tensor.axes)
     return mask.block
 
 

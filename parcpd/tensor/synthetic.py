@@ -46,6 +46,9 @@ def synthetic(
         raise InputError(f"collinearity must be below 1; got {collinearity}")
     dtype = working_dtype(np.dtype(np.float64), dtype)
     layout = lay_out(group_of(comm), shape, grid, dtype)
+    layout.group.require_same(
+        "rank, noise, collinearity and seed", (rank, noise, float(collinearity), seed)
+    )
     require_memory(layout.group, 24 * rank * (sum(layout.shape) + rank), f"rank {rank}")
 
     with sized_threads(layout.group):
