@@ -15,6 +15,7 @@ from support import (
 
 import parcpd
 from parcpd.kernels import multiply
+from parcpd.solve.cost import fit_bytes
 from parcpd.strategies import compression
 from parcpd.tensor.target import Target
 from parcpd.tensor.tucker import compress
@@ -151,3 +152,14 @@ def test_limits_end_a_search_that_is_spread_over_processes():
     result = parcpd.cp(tensor, 5, n_starts=10**6, max_seconds=0.05)
     assert "max_seconds" in result.stop_reason
     assert result.rel_error < 1
+
+
+def test_a_tensor_is_compressed_only_if_there_is_room(monkeypatch):
+    monkeypatch.setattr(compression, "CHEAPER", 0)
+    tensor = spread(low_rank((9, 9, 9, 9, 9), 2, noise=0.01))
+    sweeps_alone = fit_bytes(tensor.shape, tensor.grid, 8, 2)
+    for memory, compressed in (2 * sweeps_alone, True), (sweeps_alone, False):
+        monkeypatch.setattr(compression, "memory_per_process", lambda group, size=memory: size)
+        result = parcpd.cp(tensor, 2, n_starts=1)
+        assert (result.history[0].phase == "core") == compressed
+        assert result.rel_error < 0.0101

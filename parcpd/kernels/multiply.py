@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 
 import numpy as np
 
@@ -21,35 +22,44 @@ def multiply_modes(block: Array, matrices: dict[int, Array]) -> Array:
 
     `block` is contiguous in some order of its axes, and so is the result.
     """
+    return _multiply_modes(block, matrices, worth_compiling(block.size))
+
+
+def _multiply_modes(block: Array, matrices: dict[int, Array], compiled: bool) -> Array:
     shape = [matrices[k].shape[1] if k in matrices else n for k, n in enumerate(block.shape)]
     if block.size == 0:
         return np.zeros(shape, block.dtype)
-    slowest, compiled = _stored(block)[0], worth_compiling(block.size)
-    modes = sorted(matrices, key=lambda k: (k == slowest, shape[k] / block.shape[k]))
+    cut = _slab_axis(block, matrices, math.prod(shape) * block.itemsize)
+    growth = {k: shape[k] / block.shape[k] for k in matrices}
+    modes = sorted(matrices, key=lambda k: (growth[k] > 1, k == cut, growth[k]))
     first_bytes = block.nbytes * shape[modes[0]] // block.shape[modes[0]] if modes else 0
-    if len(modes) < 2 or first_bytes < 2 * SLAB_BYTES:
+    if len(modes) < 2 or cut is None or first_bytes < 2 * SLAB_BYTES:
         for mode in modes:
             block, compiled = _multiply(block, mode, matrices[mode], compiled), False
         return block
-    out, step = None, max(1, block.shape[slowest] * SLAB_BYTES // first_bytes)
-    for start in range(0, block.shape[slowest], step):
+    out, step = None, max(1, block.shape[cut] * SLAB_BYTES // first_bytes)
+    for start in range(0, block.shape[cut], step):
         rows = slice(start, start + step)
-        where = (slice(None),) * slowest + (rows,)
-        slab = block[where]
-        for mode in modes:
-            matrix = matrices[mode][rows] if mode == slowest else matrices[mode]
-            slab = _multiply(slab, mode, matrix, compiled and mode == modes[0])
+        where = (slice(None),) * cut + (rows,)
+        own = {k: matrix[rows] if k == cut else matrix for k, matrix in matrices.items()}
+        slab = _multiply_modes(block[where], own, compiled)
         if out is None:
             out = np.zeros_like(slab, shape=shape)  # in its order of axes
-        out[() if slowest in matrices else where] += slab
+        out[() if cut in matrices else where] += slab
     assert out is not None
     return out
+
+
+def _slab_axis(block: Array, multiplied: Container[int], out_bytes: int) -> int | None:
+    """The slowest that will do. Slabs along a multiplied one each add to all of the result."""
+    axes = [k for k in _stored(block) if block.shape[k] > 1][:-1]
+    return next((k for k in axes if k not in multiplied or out_bytes <= 2 * SLAB_BYTES), None)
 
 
 def _multiply(block: Array, mode: int, matrix: Array, compiled: bool) -> Array:
     axes = _stored(block)
     stored, place, width = block.transpose(axes), axes.index(mode), matrix.shape[1]
-    x = stored.reshape(math.prod(stored.shape[:place]), len(matrix), -1)
+    x = np.ascontiguousarray(stored).reshape(math.prod(stored.shape[:place]), len(matrix), -1)
     out = np.empty((width, len(x), x.shape[2]), block.dtype)
     scratch = Scratch(block.dtype)
     if x.shape[2] == 1:

@@ -68,8 +68,11 @@ def _rounds(processes: int) -> int:
     return (processes - 1).bit_length()
 
 
-def fit_bytes(shape: Shape, grid: Shape, itemsize: int, rank: int) -> float:
-    """On the process with the largest block, the block and the interpreter included."""
+def fit_bytes(shape: Shape, grid: Shape, itemsize: int, rank: int, other_work: float = 0) -> float:
+    """On the process with the largest block, the block and the interpreter included.
+
+    `other_work` is held before the sweeps begin.
+    """
     block = largest_block(shape, grid)
     squares = 8 * rank**2 * (3 * len(shape) + 6)
     factors = 8 * rank * (3 * sum(block) + 3 * sum(shape))
@@ -80,6 +83,6 @@ def fit_bytes(shape: Shape, grid: Shape, itemsize: int, rank: int) -> float:
     # The true error copies the model's longer Khatri-Rao half, while a pass's result is held.
     held = max(math.prod(block[k] for k in step.kept) for step in passes) * rank * itemsize
     half = 8 * rank * max(math.prod(block[:split]), math.prod(block[split:]))
-    work = max(held + 2 * half, *(step.work_bytes for step in passes))
+    work = max(other_work, held + 2 * half, *(step.work_bytes for step in passes))
     program = INTERPRETER_BYTES + COMPILER_BYTES * worth_compiling(math.prod(block))
     return program + math.prod(block) * itemsize + work + squares + factors

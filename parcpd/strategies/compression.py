@@ -13,7 +13,7 @@ from parcpd.kernels.khatri_rao import hadamard
 from parcpd.kernels.plan import spare_bytes
 from parcpd.model import CPModel
 from parcpd.parallel.memory import memory_per_process
-from parcpd.partition import Shape
+from parcpd.partition import Shape, largest_block
 from parcpd.solve.cost import fit_bytes, sweep_seconds
 from parcpd.solve.driver import drive
 from parcpd.solve.methods import ALS
@@ -25,7 +25,7 @@ from parcpd.strategies.search import SAME_ERROR
 from parcpd.tensor.create import as_tensor
 from parcpd.tensor.masked import Masked, RowWise, rowwise_bytes
 from parcpd.tensor.target import Target
-from parcpd.tensor.tucker import Tucker, compress, pass_modes, shrinkage
+from parcpd.tensor.tucker import Tucker, compress, compression_entries, pass_modes, shrinkage
 
 SHORT = 1.25  # a mode no longer than this many times its core side is left alone
 CORE_ENTRIES, CHEAPER = 1 << 22, 3  # every process holds the core, whose sweep must be much cheaper
@@ -72,6 +72,9 @@ def pays(target: Target, sides: Shape, rank: int) -> bool:
     cheap = CHEAPER * sweep_seconds(sides, 8, rank) <= sweep_seconds(shape, itemsize, rank)
     if not cheap or math.prod(sides) > CORE_ENTRIES:
         return False
+    work = itemsize * compression_entries(shape, largest_block(shape, target.tensor.grid), sides)
+    if not _has_room(target, rank, work=work):
+        return False
     return not isinstance(target, RowWise) or _can_guess(target, rank)
 
 
@@ -112,11 +115,17 @@ def compressed(target: Target, sides: Shape, seed: int, guess: Guess | None = No
 
 def _can_guess(target: Masked, rank: int) -> bool:
     """Collective. Guesses need enough data, and room for a row-wise sweep."""
-    tensor, group = target.tensor, target.layout.group
-    size = fit_bytes(tensor.shape, tensor.grid, tensor.dtype.itemsize, rank)
-    size += target.working_bytes(rank) + rowwise_bytes(target.block, rank)
-    room = all(group.all_gather(size <= memory_per_process(group)))
+    room = _has_room(target, rank, held=rowwise_bytes(target.block, rank))
     return room and target.gaps.fraction <= MOST_MISSING
+
+
+def _has_room(target: Target, rank: int, work: int = 0, held: int = 0) -> bool:
+    """Collective: for `work` bytes between sweeps, and `held` more throughout."""
+    tensor, group = target.tensor, target.layout.group
+    size = fit_bytes(tensor.shape, tensor.grid, tensor.dtype.itemsize, rank, work)
+    return all(
+        group.all_gather(size + target.working_bytes(rank) + held <= memory_per_process(group))
+    )
 
 
 def _quick_model(target: RowWise, tucker: Tucker, rank: int, seed: int) -> tuple[CPModel, float]:

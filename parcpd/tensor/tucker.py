@@ -46,6 +46,15 @@ def shrinkage(shape: Shape, sides: Shape, modes: list[int]) -> float:
     return math.prod(shape[k] / sides[k] for k in modes)
 
 
+def compression_entries(shape: Shape, block: Shape, sides: Shape) -> int:
+    """A pass's result and its products. More processes along a multiplied mode do not shrink it."""
+    results = (
+        math.prod(sides[k] if k in modes else length for k, length in enumerate(block))
+        for modes in pass_modes(shape, sides)
+    )
+    return 3 * max(results) // 2
+
+
 def compress(
     target: Target,
     sides: Shape,
@@ -70,6 +79,12 @@ def compress(
         needed = (k for k in modes if k in long or layout.dims[k] > 1)
         return multiply_modes(block, {k: bases[k][layout.box[k]] for k in needed})
 
+    def improve(mode: int, product: Array) -> None:
+        rows = np.moveaxis(product, mode, 0)
+        rows = np.multiply(rows, target.rescale, dtype=np.float64, order="C")
+        rows = rows.reshape(len(rows), math.prod(sides) // sides[mode])
+        bases[mode] = _improved(layout, mode, rows, bases[mode])
+
     for modes, rounds in zip(pass_modes(shape, sides), (2, 1), strict=True):
         matrices = {k: bases[k][layout.box[k]] for k in modes}
         matrices[modes[0]] = matrices[modes[0]] * target.tree.gain
@@ -79,13 +94,16 @@ def compress(
             factors = [matrices[k].T @ rows if k in modes else rows for k, rows in own]
             small -= small_reconstruction(less.weights * target.norm, factors)
         others = set(range(len(shape))) - set(modes)
-        for mode in [k for k in long if k in others] * rounds:
-            product = multiplied(small, others - {mode})
-            rows = np.moveaxis(product, mode, 0)
-            rows = np.multiply(rows, target.rescale, dtype=np.float64, order="C")
-            rows = rows.reshape(len(rows), math.prod(sides) // sides[mode])
-            bases[mode] = _improved(layout, mode, rows, bases[mode])
-    core = multiplied(product, {mode}).astype(np.float64, order="C") * target.rescale
+        *earlier, last = (k for k in long if k in others)
+        for _ in range(rounds):
+            product, left = small, others
+            for mode in earlier:
+                left = left - {mode}
+                improve(mode, multiplied(product, left))
+                product = multiplied(product, {mode})  # its new basis serves all that follow
+            improve(last, product := multiplied(product, left - {last}))
+        del small  # before the next is made
+    core = multiplied(product, {last}).astype(np.float64, order="C") * target.rescale
     core = layout.group.sum(core)
     return Tucker(core, bases, squares - float(np.vdot(core, core)))
 
