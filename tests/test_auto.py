@@ -17,6 +17,8 @@ import parcpd
 from parcpd.kernels import multiply
 from parcpd.solve.cost import fit_bytes
 from parcpd.strategies import compression
+from parcpd.tensor import projection
+from parcpd.tensor.create import as_tensor
 from parcpd.tensor.target import Target
 from parcpd.tensor.tucker import compress
 
@@ -57,6 +59,27 @@ def test_compression_keeps_a_low_rank_tensor(engine, shape, sides, order):
         for basis in tucker.bases:
             expanded = np.tensordot(expanded, basis, (0, 1))
         np.testing.assert_allclose(expanded, array / np.linalg.norm(array), atol=1e-13)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    ("shape", "sides"), [((23, 19, 21), (5, 5, 5)), ((11, 10, 2, 9, 8), (3, 4, 2, 5, 5))]
+)
+def test_dividing_a_pass_among_processes_changes_nothing(monkeypatch, shape, sides, order):
+    array = np.asarray(low_rank(shape, 3, noise=0.1), order=order)
+    less = parcpd.CPModel(np.full(2, 1e-3), gaussian_factors(shape, 2))
+
+    def core(tensor):
+        return compress(Target(tensor), sides, np.random.default_rng(0), less).core
+
+    expected = core(as_tensor(array))
+    for name, value in ("TERM_BYTES", 0), ("TERM_FRACTION", 0), ("PIECE_BYTES", 2000):
+        monkeypatch.setattr(projection, name, value)
+    first = 2 if WORLD.size == 4 else WORLD.size
+    for second in 1, 2:
+        grid = [first] + [1] * (len(shape) - 1)
+        grid[second] = WORLD.size // first
+        np.testing.assert_allclose(core(spread(array, grid=grid)), expected, atol=1e-10)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -156,10 +179,10 @@ def test_limits_end_a_search_that_is_spread_over_processes():
 
 def test_a_tensor_is_compressed_only_if_there_is_room(monkeypatch):
     monkeypatch.setattr(compression, "CHEAPER", 0)
-    tensor = spread(low_rank((9, 9, 9, 9, 9), 2, noise=0.01))
-    sweeps_alone = fit_bytes(tensor.shape, tensor.grid, 8, 2)
+    tensor = spread(low_rank((7, 7, 7, 7, 28), 3, noise=0.01))
+    sweeps_alone = fit_bytes(tensor.shape, tensor.grid, 8, 3)
     for memory, compressed in (2 * sweeps_alone, True), (sweeps_alone, False):
         monkeypatch.setattr(compression, "memory_per_process", lambda group, size=memory: size)
-        result = parcpd.cp(tensor, 2, n_starts=1)
+        result = parcpd.cp(tensor, 3, n_starts=1)
         assert (result.history[0].phase == "core") == compressed
         assert result.rel_error < 0.0101

@@ -20,7 +20,7 @@ SLAB_BYTES = 1 << 23  # of the first product, where others follow it
 def multiply_modes(block: Array, matrices: dict[int, Array]) -> Array:
     """Replace each mode k of `matrices` by the columns of matrices[k].
 
-    `block` is contiguous in some order of its axes, and so is the result.
+    The result is contiguous in some order of its axes. A block that is not is copied in slabs.
     """
     return _multiply_modes(block, matrices, worth_compiling(block.size))
 
@@ -52,12 +52,12 @@ def _multiply_modes(block: Array, matrices: dict[int, Array], compiled: bool) ->
 
 def _slab_axis(block: Array, multiplied: Container[int], out_bytes: int) -> int | None:
     """The slowest that will do. Slabs along a multiplied one each add to all of the result."""
-    axes = [k for k in _stored(block) if block.shape[k] > 1][:-1]
+    axes = [k for k in stored_axes(block) if block.shape[k] > 1][:-1]
     return next((k for k in axes if k not in multiplied or out_bytes <= 2 * SLAB_BYTES), None)
 
 
 def _multiply(block: Array, mode: int, matrix: Array, compiled: bool) -> Array:
-    axes = _stored(block)
+    axes = stored_axes(block)
     stored, place, width = block.transpose(axes), axes.index(mode), matrix.shape[1]
     x = np.ascontiguousarray(stored).reshape(math.prod(stored.shape[:place]), len(matrix), -1)
     out = np.empty((width, len(x), x.shape[2]), block.dtype)
@@ -70,6 +70,6 @@ def _multiply(block: Array, mode: int, matrix: Array, compiled: bool) -> Array:
     return out.reshape(width, *(block.shape[k] for k in axes)).transpose(np.argsort([mode, *axes]))
 
 
-def _stored(block: Array) -> list[int]:
+def stored_axes(block: Array) -> list[int]:
     """The axes from the slowest in memory to the fastest. Those of length 1 come last."""
     return sorted(range(block.ndim), key=lambda k: -block.strides[k] * (block.shape[k] > 1))

@@ -13,7 +13,7 @@ from parcpd.kernels.khatri_rao import hadamard
 from parcpd.kernels.plan import spare_bytes
 from parcpd.model import CPModel
 from parcpd.parallel.memory import memory_per_process
-from parcpd.partition import Shape, largest_block
+from parcpd.partition import Shape
 from parcpd.solve.cost import fit_bytes, sweep_seconds
 from parcpd.solve.driver import drive
 from parcpd.solve.methods import ALS
@@ -25,7 +25,7 @@ from parcpd.strategies.search import SAME_ERROR
 from parcpd.tensor.create import as_tensor
 from parcpd.tensor.masked import Masked, RowWise, rowwise_bytes
 from parcpd.tensor.target import Target
-from parcpd.tensor.tucker import Tucker, compress, compression_entries, pass_modes, shrinkage
+from parcpd.tensor.tucker import Tucker, compress, pass_modes, shrinkage
 
 SHORT = 1.25  # a mode no longer than this many times its core side is left alone
 CORE_ENTRIES, CHEAPER = 1 << 22, 3  # every process holds the core, whose sweep must be much cheaper
@@ -66,14 +66,14 @@ def core_sides(shape: Shape, rank: int) -> tuple[Shape, Shape]:
 def pays(target: Target, sides: Shape, rank: int) -> bool:
     shape, itemsize = target.tensor.shape, target.tensor.dtype.itemsize
     size = math.prod(shape) * itemsize
-    for modes in pass_modes(shape, sides):
-        if not modes or size / shrinkage(shape, sides, modes) > spare_bytes(size, rank):
-            return False
+    shrunk = size / min(shrinkage(shape, sides, modes) for modes in pass_modes(shape, sides))
+    if shrunk == size or shrunk > spare_bytes(size, rank):
+        return False
     cheap = CHEAPER * sweep_seconds(sides, 8, rank) <= sweep_seconds(shape, itemsize, rank)
     if not cheap or math.prod(sides) > CORE_ENTRIES:
         return False
-    work = itemsize * compression_entries(shape, largest_block(shape, target.tensor.grid), sides)
-    if not _has_room(target, rank, work=work):
+    # A pass's result, and its products.
+    if not _has_room(target, rank, work=2 * shrunk / target.layout.group.size):
         return False
     return not isinstance(target, RowWise) or _can_guess(target, rank)
 
@@ -119,7 +119,7 @@ def _can_guess(target: Masked, rank: int) -> bool:
     return room and target.gaps.fraction <= MOST_MISSING
 
 
-def _has_room(target: Target, rank: int, work: int = 0, held: int = 0) -> bool:
+def _has_room(target: Target, rank: int, work: float = 0, held: int = 0) -> bool:
     """Collective: for `work` bytes between sweeps, and `held` more throughout."""
     tensor, group = target.tensor, target.layout.group
     size = fit_bytes(tensor.shape, tensor.grid, tensor.dtype.itemsize, rank, work)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from parcpd.kernels.multiply import multiply_modes
-from parcpd.kernels.reconstruct import small_reconstruction
 from parcpd.model import Array, CPModel
 from parcpd.parallel.grid import Grid
 from parcpd.partition import Shape
+from parcpd.tensor.projection import Projection
 from parcpd.tensor.target import Target
 
 SHRINK = 10  # each pass multiplies enough modes to leave a tensor this much smaller
@@ -46,15 +46,6 @@ def shrinkage(shape: Shape, sides: Shape, modes: list[int]) -> float:
     return math.prod(shape[k] / sides[k] for k in modes)
 
 
-def compression_entries(shape: Shape, block: Shape, sides: Shape) -> int:
-    """A pass's result and its products. More processes along a multiplied mode do not shrink it."""
-    results = (
-        math.prod(sides[k] if k in modes else length for k, length in enumerate(block))
-        for modes in pass_modes(shape, sides)
-    )
-    return 3 * max(results) // 2
-
-
 def compress(
     target: Target,
     sides: Shape,
@@ -79,8 +70,8 @@ def compress(
         needed = (k for k in modes if k in long or layout.dims[k] > 1)
         return multiply_modes(block, {k: bases[k][layout.box[k]] for k in needed})
 
-    def improve(mode: int, product: Array) -> None:
-        rows = np.moveaxis(product, mode, 0)
+    def improve(mode: int, term: Array) -> None:
+        rows = np.moveaxis(term, mode, 0)
         rows = np.multiply(rows, target.rescale, dtype=np.float64, order="C")
         rows = rows.reshape(len(rows), math.prod(sides) // sides[mode])
         bases[mode] = _improved(layout, mode, rows, bases[mode])
@@ -88,20 +79,19 @@ def compress(
     for modes, rounds in zip(pass_modes(shape, sides), (2, 1), strict=True):
         matrices = {k: bases[k][layout.box[k]] for k in modes}
         matrices[modes[0]] = matrices[modes[0]] * target.tree.gain
-        small = multiply_modes(target.tensor.block, matrices)
-        if less is not None and small.size:
-            own = enumerate(layout.own_rows(less.factors))
-            factors = [matrices[k].T @ rows if k in modes else rows for k, rows in own]
-            small -= small_reconstruction(less.weights * target.norm, factors)
+        small = Projection(layout, target.tensor.block, matrices)
+        if less is not None:
+            small.subtract(less.weights * target.norm, layout.own_rows(less.factors))
         others = set(range(len(shape))) - set(modes)
         *earlier, last = (k for k in long if k in others)
         for _ in range(rounds):
-            product, left = small, others
+            product, left = small.values, others
             for mode in earlier:
                 left = left - {mode}
-                improve(mode, multiplied(product, left))
+                improve(mode, small.as_term(multiplied(product, left)))
                 product = multiplied(product, {mode})  # its new basis serves all that follow
-            improve(last, product := multiplied(product, left - {last}))
+            product = small.as_term(multiplied(product, left - {last}))
+            improve(last, product)
         del small  # before the next is made
     core = multiplied(product, {last}).astype(np.float64, order="C") * target.rescale
     core = layout.group.sum(core)
