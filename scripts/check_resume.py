@@ -136,7 +136,8 @@ if __name__ == "__main__":
                 continue
             tensor, fit, phase = CASES[case]
             plan = steps(kind, *prepare(tensor, fit, phase), rng)
-            line = f"fit x.npy {fit} --checkpoint c --checkpoint-every 0.05 -o m.npz"
+            every = 0 if kind == "stages" else 0.05  # the first checkpoint must not be the last
+            line = f"fit x.npy {fit} --checkpoint c --checkpoint-every {every} -o m.npz"
             endings, gaps = zip(*(trial(line, *step, rng) for step in plan), strict=True)
             tally = "".join(f"\n{n:10} {e}" for e, n in collections.Counter(endings).items())
             worst = np.max(gaps)
