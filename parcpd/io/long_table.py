@@ -32,7 +32,7 @@ def arrays(source: Source) -> list[Stored]:
     after = list(columns)[list(columns).index(name) + 1 :]
     cells = columns.pop(name)
     columns = {title: column for title, column in columns.items() if any(column)}
-    if source.variable is not None:
+    if source.variable is not None and source.shape is None:
         columns = _without_other_variables(columns)
     modes = [mode_of(title, column, table.separator) for title, column in columns.items()]
     if is_number(name) and (name != "0" or any(map(is_own_label, modes))):
