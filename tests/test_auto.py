@@ -186,3 +186,12 @@ def test_a_tensor_is_compressed_only_if_there_is_room(monkeypatch):
         result = parcpd.cp(tensor, 3, n_starts=1)
         assert (result.history[0].phase == "core") == compressed
         assert result.rel_error < 0.0101
+
+
+@pytest.mark.skipif(WORLD.size == 1, reason="needs processes that can disagree")
+def test_copies_of_a_small_tensor_are_all_compressed_or_none(eager_compression, monkeypatch):
+    memory = 0 if WORLD.rank == 1 else 1e12
+    monkeypatch.setattr(compression, "memory_per_process", lambda group: memory)
+    result = parcpd.cp(parcpd.distribute(low_rank((30, 31, 32), 3, noise=0.01)), 3)
+    assert "core" not in phases(result)
+    assert result.rel_error < 0.0101

@@ -12,6 +12,7 @@ from parcpd import defaults
 from parcpd.kernels.khatri_rao import hadamard
 from parcpd.kernels.plan import spare_bytes
 from parcpd.model import CPModel
+from parcpd.parallel.group import Group
 from parcpd.parallel.memory import memory_per_process
 from parcpd.partition import Shape
 from parcpd.solve.cost import fit_bytes, sweep_seconds
@@ -63,7 +64,8 @@ def core_sides(shape: Shape, rank: int) -> tuple[Shape, Shape]:
     return sides_for(rank + 2), sides_for(2 * rank + 16)
 
 
-def pays(target: Target, sides: Shape, rank: int) -> bool:
+def pays(group: Group, target: Target, sides: Shape, rank: int) -> bool:
+    """Collective. `group` is the whole fit's, even where each process has its own `target`."""
     shape, itemsize = target.tensor.shape, target.tensor.dtype.itemsize
     size = math.prod(shape) * itemsize
     shrunk = size / min(shrinkage(shape, sides, modes) for modes in pass_modes(shape, sides))
@@ -73,23 +75,23 @@ def pays(target: Target, sides: Shape, rank: int) -> bool:
     if not cheap or math.prod(sides) > CORE_ENTRIES:
         return False
     # A pass's result, and its products.
-    if not _has_room(target, rank, work=2 * shrunk / target.layout.group.size):
+    if not _has_room(group, target, rank, work=2 * shrunk / target.layout.group.size):
         return False
-    return not isinstance(target, RowWise) or _can_guess(target, rank)
+    return not isinstance(target, RowWise) or _can_guess(group, target, rank)
 
 
 def first_core(
-    target: Target, sides: Shape, rank: int, seed: int, hurried: Callable[[], bool]
+    group: Group, target: Target, sides: Shape, rank: int, seed: int, hurried: Callable[[], bool]
 ) -> tuple[Tucker, Guess | None]:
     """Gaps take zeros, and then each core's model, until they hide nothing or it is `hurried`."""
     tucker, guess = compressed(target, sides, seed), None
-    if not (isinstance(target, Masked) and _can_guess(target, rank)):
+    if not (isinstance(target, Masked) and _can_guess(group, target, rank)):
         return tucker, None
     rowwise = target if isinstance(target, RowWise) else RowWise(target.block, target.gaps)
     for count in range(1, MOST_GUESSES + 1):
         target.clear()
         model, error = _quick_model(rowwise, tucker, rank, seed)
-        if guess and target.layout.group.broadcast(guess.hides(error) <= 2 * SAME_ERROR):
+        if guess and group.broadcast(guess.hides(error) <= 2 * SAME_ERROR):
             break
         guess = Guess(target, rowwise, model, error, count)
         tucker = compressed(target, sides, seed, guess)
@@ -113,19 +115,18 @@ def compressed(target: Target, sides: Shape, seed: int, guess: Guess | None = No
     return compress(target, sides, rng, less, squares).of_whole(1 - share)
 
 
-def _can_guess(target: Masked, rank: int) -> bool:
+def _can_guess(group: Group, target: Masked, rank: int) -> bool:
     """Collective. Guesses need enough data, and room for a row-wise sweep."""
-    room = _has_room(target, rank, held=rowwise_bytes(target.block, rank))
+    room = _has_room(group, target, rank, held=rowwise_bytes(target.block, rank))
     return room and target.gaps.fraction <= MOST_MISSING
 
 
-def _has_room(target: Target, rank: int, work: float = 0, held: int = 0) -> bool:
+def _has_room(group: Group, target: Target, rank: int, work: float = 0, held: int = 0) -> bool:
     """Collective: for `work` bytes between sweeps, and `held` more throughout."""
-    tensor, group = target.tensor, target.layout.group
+    tensor = target.tensor
     size = fit_bytes(tensor.shape, tensor.grid, tensor.dtype.itemsize, rank, work)
-    return all(
-        group.all_gather(size + target.working_bytes(rank) + held <= memory_per_process(group))
-    )
+    size += target.working_bytes(rank) + held
+    return all(group.all_gather(size <= memory_per_process(tensor.layout.group)))
 
 
 def _quick_model(target: RowWise, tucker: Tucker, rank: int, seed: int) -> tuple[CPModel, float]:

@@ -63,7 +63,7 @@ def start_from_core(job: Job, search: Callable[[Job, float], Run]) -> None:
     sides = compression.core_sides(target.tensor.shape, job.rank)
     if isinstance(job.init, CPModel) or job.max_sweeps == 0:
         return
-    if not compression.pays(target, sides[0], job.rank):
+    if not compression.pays(job.watch.group, target, sides[0], job.rank):
         progress.core, progress.core_sides = None, ()  # a run with more memory may have saved one
         return
     fit, guess, is_wide = _fit_core(job, search, *sides)
@@ -90,11 +90,13 @@ def _fit_core(
     def hurried() -> bool:  # a resumed fit must reach its saved core, or it could never advance
         return progress.core is None and job.watch.would_stop()
 
-    tucker, guess = compression.first_core(target, tight, job.rank, job.seed, hurried)
+    tucker, guess = compression.first_core(
+        job.watch.group, target, tight, job.rank, job.seed, hurried
+    )
     guesses = guess.count if guess else 0
     if progress.core_guesses != guesses:  # what was saved is the search of another core
         progress.core, progress.core_sides, progress.core_guesses = None, (), guesses
-    can_widen = compression.pays(target, wide, job.rank)
+    can_widen = compression.pays(job.watch.group, target, wide, job.rank)
     fit = None
     if not (can_widen and progress.core_sides == wide):
         fit = _search_core(job, tucker, search)
