@@ -17,6 +17,8 @@ import parcpd
 from parcpd import InputError
 from parcpd.defaults import METHODS
 from parcpd.kernels.khatri_rao import khatri_rao
+from parcpd.solve.cost import fit_bytes
+from parcpd.strategies import compression
 from parcpd.tensor import masked
 from parcpd.tensor.gaps import find_gaps
 
@@ -114,6 +116,17 @@ def test_scattered_gaps_do_not_hide_narrow_peaks_from_the_core(eager_compression
     result = parcpd.cp(with_gaps(clean, 0.05), 3)
     assert result.history[0].phase == "core"
     assert result.rel_error < 1e-9
+
+
+@pytest.mark.serial
+def test_guesses_need_room_for_the_masks_partial_results(eager_compression, monkeypatch):
+    tensor = parcpd.distribute(with_gaps(low_rank((40, 41, 42), 6, noise=0.01), 0.3))
+    sweeps = fit_bytes(tensor.shape, tensor.grid, 8, 6) + 2 * masked.rowwise_bytes(tensor.block, 6)
+    partial = 8 * 21 * 40 * 41  # 21 pairs of columns, with one mode contracted
+    for memory, compressed in (sweeps + 3 * partial, True), (sweeps + partial // 2, False):
+        monkeypatch.setattr(compression, "memory_per_process", lambda group, size=memory: size)
+        result = parcpd.cp(tensor, 6, n_starts=1, max_sweeps=1)
+        assert (result.history[0].phase == "core") == compressed
 
 
 def test_the_masked_entries_of_a_mask_are_missing():

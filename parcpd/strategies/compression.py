@@ -24,7 +24,7 @@ from parcpd.solve.sweep import Problem
 from parcpd.strategies.methods import warmed
 from parcpd.strategies.search import SAME_ERROR
 from parcpd.tensor.create import as_tensor
-from parcpd.tensor.masked import Masked, RowWise, rowwise_bytes
+from parcpd.tensor.masked import Masked, RowWise, pair_bytes, rowwise_bytes
 from parcpd.tensor.target import Target
 from parcpd.tensor.tucker import Tucker, compress, pass_modes, shrinkage
 
@@ -117,8 +117,8 @@ def compressed(target: Target, sides: Shape, seed: int, guess: Guess | None = No
 
 def _can_guess(group: Group, target: Masked, rank: int) -> bool:
     """Collective. Guesses need enough data, and room for a row-wise sweep."""
-    room = _has_room(group, target, rank, held=rowwise_bytes(target.block, rank))
-    return room and target.gaps.fraction <= MOST_MISSING
+    held = rowwise_bytes(target.block, rank) + pair_bytes(target.tensor, rank)
+    return _has_room(group, target, rank, held=held) and target.gaps.fraction <= MOST_MISSING
 
 
 def _has_room(group: Group, target: Target, rank: int, work: float = 0, held: int = 0) -> bool:

@@ -11,9 +11,11 @@ from functools import lru_cache
 import numpy as np
 
 from parcpd.kernels.gaps import fill_gaps
+from parcpd.kernels.plan import plan_passes
 from parcpd.kernels.reconstruct import residual_squares
 from parcpd.kernels.tree import DimensionTree
 from parcpd.model import Array
+from parcpd.partition import largest_block
 from parcpd.tensor.dense import Tensor
 from parcpd.tensor.gaps import Gaps
 from parcpd.tensor.target import ROUNDING, Probe, Target
@@ -176,6 +178,13 @@ class RowWise(Masked):
 
 def rowwise_bytes(block: Array, rank: int) -> int:
     return block.size + 8 * rank**2 * (sum(block.shape) + 2 * max(block.shape))
+
+
+def pair_bytes(tensor: Tensor, rank: int) -> int:
+    """What the mask's partial results take in a row-wise least-squares sweep."""
+    block = largest_block(tensor.shape, tensor.grid)
+    passes = plan_passes(block, False, 8, rank * (rank + 1) // 2, True)
+    return min(max(step.work_bytes for step in passes), max(PAIR_BYTES, tensor.block.nbytes))
 
 
 @lru_cache(maxsize=4)
