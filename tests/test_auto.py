@@ -177,8 +177,7 @@ def test_limits_end_a_search_that_is_spread_over_processes():
     assert result.rel_error < 1
 
 
-def test_a_tensor_is_compressed_only_if_there_is_room(monkeypatch):
-    monkeypatch.setattr(compression, "CHEAPER", 0)
+def test_a_tensor_is_compressed_only_if_there_is_room(eager_compression, monkeypatch):
     tensor = spread(low_rank((7, 7, 7, 7, 28), 3, noise=0.01))
     sweeps_alone = fit_bytes(tensor.shape, tensor.grid, 8, 3)
     for memory, compressed in (2 * sweeps_alone, True), (sweeps_alone, False):

@@ -74,8 +74,7 @@ def test_resuming_does_not_repeat_sweeps_and_limits_may_change(folder):
 
 
 @pytest.mark.parametrize("cut", [{"max_seconds": 0}, {"max_sweeps": 1}, {"max_sweeps": 2}])
-def test_auto_resumes_around_its_core(folder, monkeypatch, cut):
-    monkeypatch.setattr(compression, "CHEAPER", 0)
+def test_auto_resumes_around_its_core(folder, eager_compression, cut):
     array = low_rank((30, 31, 32), 3, noise=0.3)
     expected = parcpd.cp(array, 3)
     assert parcpd.cp(spread(array), 3, checkpoint=folder / "c", **cut).history[0].phase == "core"
@@ -199,15 +198,15 @@ def test_signals_save_the_work_and_exit_75(folder, name, processes):
     assert_refused(run_cli(*fit, "-o", "c", cwd=folder), "also the checkpoint")
 
 
-def test_the_search_of_a_core_advances_over_runs_that_are_each_too_short(folder, monkeypatch):
-    monkeypatch.setattr(compression, "CHEAPER", 0)
+def test_the_search_of_a_core_advances_over_runs_that_are_each_too_short(
+    folder, eager_compression, monkeypatch
+):
     monkeypatch.setattr("parcpd.solve.watch.MEETING_SECONDS", 0)
     array, options = low_rank((30, 31, 32), 2), {"max_seconds": 0, "checkpoint": folder / "c"}
     assert any(parcpd.cp(spread(array), 2, n_starts=2, **options).converged for _ in range(40))
 
 
-def test_a_stop_as_the_core_widens_keeps_the_tight_cores_model(monkeypatch):
-    monkeypatch.setattr(compression, "CHEAPER", 0)
+def test_a_stop_as_the_core_widens_keeps_the_tight_cores_model(eager_compression, monkeypatch):
     errors, search = [], core._search_core
 
     def stopping_the_second(job, *arguments):
@@ -220,8 +219,9 @@ def test_a_stop_as_the_core_widens_keeps_the_tight_cores_model(monkeypatch):
     assert result.rel_error == pytest.approx(errors[0]) != errors[1]
 
 
-def test_a_stop_among_the_guesses_for_gaps_keeps_the_best_and_resumes(folder, monkeypatch):
-    monkeypatch.setattr(compression, "CHEAPER", 0)
+def test_a_stop_among_the_guesses_for_gaps_keeps_the_best_and_resumes(
+    folder, eager_compression, monkeypatch
+):
     guesses, guess = [], compression._quick_model
     monkeypatch.setattr(
         compression, "_quick_model", lambda *a: guesses.append(guess(*a)) or guesses[-1]
@@ -244,9 +244,10 @@ def test_auto_goes_on_to_a_tighter_tolerance(folder):
     assert "max_sweeps" not in tight.stop_reason
 
 
-def test_a_saved_core_is_dropped_where_compression_no_longer_pays(folder, monkeypatch):
+def test_a_saved_core_is_dropped_where_compression_no_longer_pays(
+    folder, eager_compression, monkeypatch
+):
     tensor, path = spread(low_rank((40, 41, 42), 3, noise=0.05)), folder / "c"
-    monkeypatch.setattr(compression, "CHEAPER", 0)
     assert parcpd.cp(tensor, 3, checkpoint=path, max_seconds=0).history[0].phase == "core"
     monkeypatch.setattr(compression, "CHEAPER", float("inf"))
     assert parcpd.cp(tensor, 3, checkpoint=path).converged

@@ -151,8 +151,7 @@ def test_unsupported_combinations_are_refused(options, message):
         parcpd.cp(spread(low_rank((3, 4, 5), 2)), 2, **options)
 
 
-def test_a_core_that_breaks_the_constraints_is_only_one_start(monkeypatch):
-    monkeypatch.setattr("parcpd.strategies.compression.CHEAPER", 0)
+def test_a_core_that_breaks_the_constraints_is_only_one_start(eager_compression):
     tensor, options = (
         parcpd.distribute(low_rank((30, 31, 32), 4)),
         {"nonnegative": [0], "max_sweeps": 60},

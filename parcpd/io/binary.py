@@ -38,7 +38,9 @@ def mapped(
         pages().madvise(mmap.MADV_DONTNEED)  # so that the boxes read before take no memory
         return np.ndarray(shape, dtype, pages(), offset, order="F" if fortran else "C")[box]
 
-    return Tiled(shape=shape, dtype=dtype, fortran=fortran, read=read, by_block=True, **facts)
+    return Tiled(
+        shape=shape, dtype=dtype, fortran=fortran, read=read, by_block=True, files=(path,), **facts
+    )
 
 
 def write_after(

@@ -64,7 +64,7 @@ def stored(dataset: h5py.Dataset) -> Tiled:
     if plain and dataset.id.get_storage_size() and not dataset.external and dataset.chunks is None:
         offset = dataset.id.get_offset()
         if offset is not None:
-            return replace(mapped(path, offset, shape, dtype, False), files=(path,))
+            return mapped(path, offset, shape, dtype, False)
     parts = (
         {(p.file_name, p.dset_name) for p in dataset.virtual_sources()}
         if dataset.is_virtual

@@ -14,7 +14,13 @@ from parcpd.io import model_csv
 from parcpd.io.delimited import GAPS, Table, column_numbers, find_table
 from parcpd.io.numbers import IF_WHOLE, check_last_number, is_number, open_text, unended_tail
 from parcpd.io.stored import HoldsModel, Listed, Source, Stored
-from parcpd.io.table_modes import check_no_repeats, is_own_label, mode_of, true_modes
+from parcpd.io.table_modes import (
+    check_no_repeats,
+    is_own_label,
+    mode_of,
+    true_modes,
+    without_gappy_variables,
+)
 from parcpd.model import Array
 
 SPARE_COLUMNS = 8  # spreadsheets add empty ones
@@ -33,7 +39,7 @@ def arrays(source: Source) -> list[Stored]:
     cells = columns.pop(name)
     columns = {title: column for title, column in columns.items() if any(column)}
     if source.variable is not None and source.shape is None:
-        columns = _without_other_variables(columns)
+        columns = without_gappy_variables(columns)
     modes = [mode_of(title, column, table.separator) for title, column in columns.items()]
     if is_number(name) and (name != "0" or any(map(is_own_label, modes))):
         raise InputError(
@@ -121,20 +127,6 @@ def _frame(
             na_values={place: [*GAPS, "nan", "NaN"]} if numeric else None,
             skipinitialspace=True,
         )
-
-
-def _without_other_variables(columns: dict[str, Array]) -> dict[str, Array]:
-    """Numbers with gaps are no labels, if the other columns tell the rows apart."""
-
-    def has_numbers_and_gaps(words: set[str]) -> bool:
-        return bool(words & GAPS) and all(is_number(w.replace(",", ".")) for w in words - GAPS)
-
-    kept = {name: cells for name, cells in columns.items() if not has_numbers_and_gaps(set(cells))}
-    return (
-        kept
-        if 2 <= len(kept) < len(columns) and not pd.DataFrame(kept).duplicated().any()
-        else columns
-    )
 
 
 def _value_name(names: list[str], variable: str | None) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +23,7 @@ def arrays(source: Source) -> list[Stored]:
     fortran = source.order != "C"
     files = parts(source.path)
     if len(files) == 1:
-        return [replace(exactly(files[0], shape, dtype, fortran), files=tuple(files))]
+        return [exactly(files[0], shape, dtype, fortran)]
     if len(files) != shape[-1]:
         raise InputError(f"it has {len(files)} files, but the last mode has length {shape[-1]}")
     for file in files:

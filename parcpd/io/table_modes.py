@@ -12,7 +12,7 @@ import pandas as pd
 
 from parcpd.alignment import ROUNDING
 from parcpd.errors import InputError, shape_text
-from parcpd.io.delimited import MINUS, column_numbers
+from parcpd.io.delimited import GAPS, MINUS, column_numbers
 from parcpd.io.numbers import is_number
 from parcpd.io.sparse import LARGEST_INDEX
 from parcpd.model import Array, Axis
@@ -25,6 +25,18 @@ class Mode(NamedTuple):
     axis: Axis
     length: int
     indices: Array
+
+
+def without_gappy_variables(columns: dict[str, Array]) -> dict[str, Array]:
+    """Numbers with gaps are no labels, if the other columns tell the rows apart."""
+
+    def has_numbers_and_gaps(words: set[str]) -> bool:
+        return bool(words & GAPS) and all(is_number(w.replace(",", ".")) for w in words - GAPS)
+
+    kept = {name: cells for name, cells in columns.items() if not has_numbers_and_gaps(set(cells))}
+    if 2 <= len(kept) < len(columns) and not _repeats(list(kept.values())).any():
+        return kept
+    return columns
 
 
 def mode_of(name: str, cells: Array, separator: str) -> Mode:
