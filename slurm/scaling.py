@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import parcpd
+from parcpd.base.text import shape_text
 from parcpd.cli.common import add_shape_and_rank
-from parcpd.errors import shape_text
 from parcpd.parallel.group import group_of
 
 

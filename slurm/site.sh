@@ -1,7 +1,7 @@
 # Sourced by every job script. Edit the settings here, or set them in sbatch's environment.
 
 # ---- Site settings ----
-: "${PARCPD_MODULES:=}"        # modules to load, such as "python/3.12 openmpi/5.0"
+: "${PARCPD_MODULES:=}"        # modules to load, such as "python/3.14 openmpi/5.0"
 : "${PARCPD_VENV:=}"           # the virtual environment that holds parcpd, unless it is on PATH
 : "${PARCPD_SRUN_MPI:=pmi2}"   # pmi2 for MPICH and its kin, pmix for Open MPI
 : "${PARCPD_MAX_RESTARTS:=20}" # a job that has restarted this often no longer requeues itself
@@ -32,7 +32,7 @@ fit_until_done() {
   launch parcpd fit --checkpoint "parcpd-$job.checkpoint" "$@" || status=$?
   case $status in
     75 | 138 | 143) ;; # the last two are USR1 and TERM before Python could catch them
-    *) return $status ;;
+    *) return $status ;; # among them 74, with no checkpoint to go on from
   esac
   # In any other state, the job was cancelled or Slurm is already requeueing it.
   if [ "$(squeue --noheader --jobs="$job" --format=%T)" = RUNNING ]; then

@@ -1,10 +1,12 @@
 """Lets the suite run under mpiexec, where a failure on one process must not hang the others."""
 
+import math
 import os
 import shutil
 import sys
 import tempfile
 import time
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -25,20 +27,42 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    text = "dealt: the runs on 2, 3 and 4 processes share out the tests, and sample their cases"
+    parser.addoption("--cases", choices=["all", "dealt"], default="all", help=text)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config):
+    if os.environ.get("OPENBLAS_CORETYPE") == "Haswell":  # then our kernels are for AVX2 too
+        from parcpd.kernels.jit import cpu
+
+        cpu.host = lambda: cpu.Cpu("haswell", "+avx2,+fma")
     if MEETINGS.rank > 0:
         config.get_terminal_writer()._file = open(os.devnull, "w")  # noqa: SIM115
+
+
+def pytest_itemcollected(item):
+    if "data" in item.fixturenames and not item.get_closest_marker("hypothesis"):
+        item.add_marker("slow")
+
+
+def dealt(items):
+    """Every third, but of a test with many cases only two, spread over them."""
+    by_test = groupby(items[MEETINGS.size % 3 :: 3], lambda item: item.function)
+    hands = (list(cases) for _, cases in by_test)
+    return [case for hand in hands for case in hand[:: math.ceil(len(hand) / 2)]]
 
 
 def pytest_collection_modifyitems(config, items):
     """Serial tests are left out under mpiexec. Hypothesis tests are serial: they shrink alone."""
     if MEETINGS.size > 1:
-        marks = {item: {mark.name for mark in item.iter_markers()} for item in items}
-        config.hook.pytest_deselected(
-            items=[i for i in items if marks[i] & {"serial", "hypothesis"}]
-        )
-        items[:] = [item for item in items if not marks[item] & {"serial", "hypothesis"}]
+        alone = {"serial", "hypothesis"}
+        kept = [item for item in items if not alone & {mark.name for mark in item.iter_markers()}]
+        if config.getoption("cases") == "dealt":
+            kept = dealt(kept)
+        config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+        items[:] = kept
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -88,16 +112,29 @@ def amino(data):
 @pytest.fixture(params=["blas", "compiled"])
 def engine(request, monkeypatch):
     """Runs a test once on BLAS and once on the compiled kernels, whatever the tensor's size."""
-    from parcpd.kernels import plan
+    from parcpd.kernels.dense import passes
 
     if request.param == "compiled":
-        monkeypatch.setattr(plan, "COMPILE_FROM_ENTRIES", 0)
-        monkeypatch.setattr(plan, "_blas_seconds", lambda *arguments: float("inf"))
-    plan.plan_passes.cache_clear()
+        monkeypatch.setattr(passes, "COMPILE_FROM_ENTRIES", 0)
+        monkeypatch.setattr(passes, "_blas_seconds", lambda *arguments: float("inf"))
+    passes.plan_passes.cache_clear()
     yield request.param
-    plan.plan_passes.cache_clear()
+    passes.plan_passes.cache_clear()
 
 
 @pytest.fixture
-def eager_compression(monkeypatch):
-    monkeypatch.setattr("parcpd.strategies.compression.CHEAPER", 0)
+def policy(monkeypatch):
+    """Sets thresholds of the search for one test."""
+    from parcpd.search.policy import POLICY
+
+    def change(**thresholds):
+        for name, value in thresholds.items():
+            assert hasattr(POLICY, name)
+            monkeypatch.setitem(vars(POLICY), name, value)
+
+    return change
+
+
+@pytest.fixture
+def eager_compression(policy):
+    policy(cheaper=0)

@@ -59,7 +59,7 @@ def distance(a, b):
 
 def spread(array, **options):
     """`array` over all processes. Naming the grid keeps even a tiny tensor distributed."""
-    from parcpd.partition import choose_grid
+    from parcpd.base.partition import choose_grid
 
     options.setdefault("grid", choose_grid(array.shape, WORLD.size))
     return parcpd.distribute(array, **options)

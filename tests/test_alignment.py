@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import distance, gaussian_factors
+from support import distance, gaussian_factors, whole
 
 import parcpd
 from parcpd import Axis, CPModel, InputError
@@ -46,7 +46,8 @@ def test_a_model_takes_the_order_of_the_data():
     ("axes", "message"),
     [
         ((AXES[1], AXES[0], AXES[2]), "is mode . of the m.*, but mode . of the data"),
-        ((*AXES[:2], Axis(labels=["Cu", "Fe", "Al", "Ni"])), "mode 2 in different orders"),
+        ((*AXES[:2], Axis(labels=["Cu", "Fe", "Al", "Ni"])), r"labels of mode 2 \(metal\)"),
+        ((AXES[0], Axis("lat", [0.2, 0.3, 0.4, 0.5, 0.6]), AXES[2]), r"values of mode 1 \(lat\)"),
     ],
 )
 def test_what_no_order_can_match_is_refused(axes, message):
@@ -67,6 +68,17 @@ def test_a_mask_in_another_order_is_refused(folder):
 
 
 def test_other_names_and_numbering_are_matched_by_position():
-    axes = Axis("t", [0.0, 1.0, 2.0, 3.0, 4.0]), Axis(), Axis(labels=list("abcd"))
-    data, options = parcpd.reconstruct(MODEL), {"fixed_modes": [0, 2], "mask": mask_with(*axes)}
+    axes = Axis("t", [0.0, 1.0, 2.0, 3.0, 4.0]), Axis(), Axis("element")
+    data, options = (
+        parcpd.reconstruct(MODEL),
+        {"fixed_modes": [0, 2], "mask": mask_with(*axes[:2], Axis())},
+    )
     assert parcpd.cp(data, 2, init=with_axes(*axes), **options).rel_error < 1e-10
+
+
+def test_a_mask_with_other_labels_is_refused(folder):
+    data, mask = parcpd.reconstruct(MODEL), mask_with(*AXES[:2], Axis(labels=list("abcd")))
+    parcpd.save(folder / "mask.h5", mask)
+    with pytest.raises(InputError, match="differ in the labels of mode 2"):
+        parcpd.cp(data, 2, mask=folder / "mask.h5")
+    assert parcpd.cp(data, 2, mask=whole(mask), init=MODEL).rel_error < 1e-10  # by position

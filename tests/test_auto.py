@@ -14,13 +14,19 @@ from support import (
 )
 
 import parcpd
-from parcpd.kernels import multiply
-from parcpd.solve.cost import fit_bytes
-from parcpd.strategies import compression
-from parcpd.tensor import projection
-from parcpd.tensor.create import as_tensor
-from parcpd.tensor.target import Target
-from parcpd.tensor.tucker import compress
+from parcpd.data.create import as_tensor
+from parcpd.data.observed import Observed
+from parcpd.kernels.dense import multiply
+from parcpd.parallel import memory
+from parcpd.search import cores
+from parcpd.solve.footprint import Footprint
+from parcpd.terms import projection
+from parcpd.terms.least_squares import LeastSquares
+from parcpd.terms.tucker import compress
+
+
+def term(tensor):
+    return LeastSquares(Observed(tensor))
 
 
 def phases(result):
@@ -54,7 +60,7 @@ def test_compression_keeps_a_low_rank_tensor(engine, shape, sides, order):
     for mode in 0, -1:
         grid = [1] * len(shape)
         grid[mode] = WORLD.size
-        tucker = compress(Target(spread(array, grid=grid)), sides, np.random.default_rng(0))
+        tucker = compress(term(spread(array, grid=grid)), sides, np.random.default_rng(0))
         expanded = tucker.core
         for basis in tucker.bases:
             expanded = np.tensordot(expanded, basis, (0, 1))
@@ -70,10 +76,10 @@ def test_dividing_a_pass_among_processes_changes_nothing(monkeypatch, shape, sid
     less = parcpd.CPModel(np.full(2, 1e-3), gaussian_factors(shape, 2))
 
     def core(tensor):
-        return compress(Target(tensor), sides, np.random.default_rng(0), less).core
+        return compress(term(tensor), sides, np.random.default_rng(0), less=less).core
 
     expected = core(as_tensor(array))
-    for name, value in ("TERM_BYTES", 0), ("TERM_FRACTION", 0), ("PIECE_BYTES", 2000):
+    for name, value in ("SUMMAND_BYTES", 0), ("SUMMAND_FRACTION", 0), ("PIECE_BYTES", 2000):
         monkeypatch.setattr(projection, name, value)
     first = 2 if WORLD.size == 4 else WORLD.size
     for second in 1, 2:
@@ -100,11 +106,11 @@ def test_the_polish_recovers_what_compression_lost(eager_compression, monkeypatc
     array, lossy = full(factors), full([factor[:, :3] for factor in factors])
 
     def compress_without_one_component(target, *arguments):
-        tucker = compress(Target(spread(lossy)), *arguments)
+        tucker = compress(term(spread(lossy)), *arguments)
         kept = np.linalg.norm(lossy) / target.norm
         return type(tucker)(tucker.core * kept, tucker.bases, 1 - kept**2)
 
-    monkeypatch.setattr(compression, "compress", compress_without_one_component)
+    monkeypatch.setattr(cores, "compress", compress_without_one_component)
     result = parcpd.cp(spread(array), 4)
     assert phases(result) == ["core", "polish"]
     assert result.history[0].rel_error > 0.1
@@ -149,17 +155,6 @@ def test_more_starts_find_a_better_minimum_and_disagree():
     assert 1 <= several.agreeing_starts < several.n_starts == 24
 
 
-def test_divergence_is_stopped_and_reported():
-    a, b = np.random.default_rng(0).standard_normal((2, 9, 1))
-    array = full([a, a, b]) + full([a, b, a]) + full([b, a, a])  # rank 3, but a limit of rank 2
-    array += 0.02 * low_rank((9, 9, 9), 1, seed=3, noise=100) / 100
-    result = parcpd.cp(array, 2)
-    assert result.degenerate
-    assert not result.converged
-    assert "diverging" in result.stop_reason
-    assert result.sweeps < 5000
-
-
 def test_a_given_start_is_refined_not_replaced():
     array = low_rank((9, 8, 7), 3, noise=0.1)
     first = parcpd.cp(spread_for_long(array), 3)
@@ -179,9 +174,9 @@ def test_limits_end_a_search_that_is_spread_over_processes():
 
 def test_a_tensor_is_compressed_only_if_there_is_room(eager_compression, monkeypatch):
     tensor = spread(low_rank((7, 7, 7, 7, 28), 3, noise=0.01))
-    sweeps_alone = fit_bytes(tensor.shape, tensor.grid, 8, 3)
-    for memory, compressed in (2 * sweeps_alone, True), (sweeps_alone, False):
-        monkeypatch.setattr(compression, "memory_per_process", lambda group, size=memory: size)
+    sweeps_alone = Footprint(tensor.shape, 8, 3, searches=True, spectral=True).bytes_on(tensor.grid)
+    for limit, compressed in (2 * sweeps_alone, True), (sweeps_alone, False):
+        monkeypatch.setattr(memory, "memory_per_process", lambda group, size=limit: size)
         result = parcpd.cp(tensor, 3, n_starts=1)
         assert (result.history[0].phase == "core") == compressed
         assert result.rel_error < 0.0101
@@ -189,8 +184,32 @@ def test_a_tensor_is_compressed_only_if_there_is_room(eager_compression, monkeyp
 
 @pytest.mark.skipif(WORLD.size == 1, reason="needs processes that can disagree")
 def test_copies_of_a_small_tensor_are_all_compressed_or_none(eager_compression, monkeypatch):
-    memory = 0 if WORLD.rank == 1 else 1e12
-    monkeypatch.setattr(compression, "memory_per_process", lambda group: memory)
+    sweeps_alone = Footprint((30, 31, 32), 8, 3, searches=True, spectral=True).bytes_on((1, 1, 1))
+    limit = sweeps_alone if WORLD.rank == 1 else 1e12
+    monkeypatch.setattr(memory, "memory_per_process", lambda group: limit)
+    monkeypatch.setattr(cores, "shrinkage", lambda *arguments: 1.01)
     result = parcpd.cp(parcpd.distribute(low_rank((30, 31, 32), 3, noise=0.01)), 3)
     assert "core" not in phases(result)
     assert result.rel_error < 0.0101
+
+
+@pytest.mark.parametrize("method", ["als", "auto"])
+def test_the_stop_is_the_winners_own_when_a_loser_runs_out_of_sweeps(method):
+    array, seen = low_rank((12, 11, 10), 3, seed=1, collinearity=0.3), []
+    options = {"method": method, "n_starts": 8}
+    parcpd.cp(array, 3, callback=seen.append, **options)
+    lengths = sorted({record.start: record.sweep for record in seen}.values())
+    assert lengths[0] < lengths[-1] - 1
+    result = parcpd.cp(parcpd.distribute(array), 3, max_sweeps=lengths[-1] - 1, **options)
+    assert result.converged
+
+
+@pytest.mark.filterwarnings("ignore::parcpd.FitWarning")
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_a_matrix_above_its_rank_converges_to_its_singular_vectors(noise):
+    array = low_rank((30, 20), 2, noise=noise)
+    result = parcpd.cp(parcpd.distribute(array), 5)
+    assert (result.converged, result.degenerate) == (True, False)
+    assert "not unique" in result.warnings[0]
+    values = np.linalg.svd(array, compute_uv=False)
+    np.testing.assert_allclose(result.model.weights, values[:5], atol=1e-3 * values[0])

@@ -1,9 +1,11 @@
 import json
+import math
 import os
 import shutil
 import signal
 import subprocess
 import time
+import warnings
 
 import numpy as np
 import pytest
@@ -23,7 +25,7 @@ from support import (
 
 import parcpd
 from parcpd import InputError
-from parcpd.strategies import compression, core
+from parcpd.search import compress
 
 ARRAY = low_rank((12, 11, 10), 3, noise=0.05, collinearity=0.7)
 FEW_GAPS, MANY_GAPS = (
@@ -54,7 +56,7 @@ def test_a_fit_resumes_on_other_grids_as_if_never_stopped(folder, options):
     expected = parcpd.cp(ARRAY, 3, max_sweeps=18, **options)
     options = options | {"max_sweeps": 18, "checkpoint": folder / "c"}
     on_root(lambda: parcpd.cp(ARRAY, 3, callback=stop_after(2), **options))
-    for calls, grid in (3, (WORLD.size, 1, 1)), (6, (1, 1, WORLD.size)):
+    for calls, grid in (3, (WORLD.size, 1, 1)), (5, (1, 1, WORLD.size)):
         assert not parcpd.cp(
             spread(ARRAY, grid=grid), 3, callback=stop_after(calls), **options
         ).converged
@@ -152,11 +154,11 @@ def test_a_signal_to_one_process_saves_and_the_callers_handler_is_kept(folder):
         if record.sweep == 4 and last:
             signal.raise_signal(signal.SIGUSR1)
 
-    previous = signal.signal(signal.SIGUSR1, handler)
+    previous, on_interrupt = signal.signal(signal.SIGUSR1, handler), signal.getsignal(signal.SIGINT)
     options = {"method": "als", "checkpoint": folder / "c", "max_sweeps": 6}
     result = parcpd.cp(spread(ARRAY), 3, callback=callback, **options)
     assert signal.signal(signal.SIGUSR1, previous) is handler
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is on_interrupt
     assert (result.sweeps, result.interrupted, heard) == (4, True, [signal.SIGUSR1] * last)
     assert parcpd.cp(spread(ARRAY), 3, **options).sweeps == 6
 
@@ -171,6 +173,51 @@ def test_files_of_format_version_1_open(folder):
     assert resumed.sweeps == len(model.metadata["history"]) == 15
     assert distance(resumed.model, model) < 1e-12
     assert parcpd.cp(spread(array), 2, max_sweeps=17, **options).rel_error <= resumed.rel_error
+
+
+def waves(shape):
+    """Of rank 3 with a little noise, and free of any generator's stream."""
+    indices = [np.arange(n)[:, None] for n in shape]
+    factors = [np.cos((i + 1.0) ** 1.5 * np.arange(1, 4) + k) for k, i in enumerate(indices)]
+    array = np.einsum("ir,jr,kr->ijk", *factors)
+    # NumPy's power rounds differently with AVX-512, and these phases are too large to forgive that.
+    phases = np.fromiter((math.pow(i, 1.5) for i in range(array.size)), float)
+    return array + 0.05 * np.cos(phases).reshape(shape)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "method", "saved"),
+    [
+        ("mid-search", (12, 11, 10), "auto", 1),
+        ("handed-over", (12, 11, 10), "hybrid", 15),
+        ("core", (150, 140, 130), "auto", 0),
+    ],
+)
+def test_checkpoints_of_version_0_2_resume_to_the_same_model(folder, name, shape, method, saved):
+    on_root(lambda: shutil.copy(ROOT / f"tests/stored/checkpoint-1-{name}.npz", folder / "c"))
+    X, seen = parcpd.distribute(waves(shape)), []
+    resumed = parcpd.cp(X, 3, method=method, checkpoint=folder / "c", callback=seen.append)
+    assert resumed.converged
+    assert distance(resumed.model, parcpd.cp(X, 3, method=method).model) < 1e-5
+    assert (seen[0].start, seen[0].sweep) >= (0, saved + 1)
+
+
+def test_a_checkpoint_that_fails_is_reported(folder, monkeypatch):
+    def disk_full(file, *arrays, **named):
+        raise OSError(28, "No space left on device")
+
+    options = {"max_sweeps": 1, "n_starts": 1}
+    assert not parcpd.cp(spread(ARRAY), 3, checkpoint=folder / "a", **options).checkpoint_failed
+    monkeypatch.setattr(np, "savez", disk_full)
+    with warnings.catch_warnings(action="ignore"):
+        assert parcpd.cp(spread(ARRAY), 3, checkpoint=folder / "b", **options).checkpoint_failed
+
+
+def test_a_scan_writes_its_checkpoint_when_it_is_due_and_not_for_each_fit(folder, monkeypatch):
+    writes, write = [], np.savez
+    monkeypatch.setattr(np, "savez", lambda *a, **k: writes.append(write(*a, **k)))
+    parcpd.scan_ranks(spread(ARRAY), [1, 2, 3], n_starts=1, max_sweeps=2, checkpoint=folder / "c")
+    assert WORLD.bcast(len(writes)) == 1
 
 
 @pytest.mark.serial
@@ -201,37 +248,44 @@ def test_signals_save_the_work_and_exit_75(folder, name, processes):
 def test_the_search_of_a_core_advances_over_runs_that_are_each_too_short(
     folder, eager_compression, monkeypatch
 ):
-    monkeypatch.setattr("parcpd.solve.watch.MEETING_SECONDS", 0)
+    monkeypatch.setattr("parcpd.search.monitor.AGREEMENT_SECONDS", 0)
     array, options = low_rank((30, 31, 32), 2), {"max_seconds": 0, "checkpoint": folder / "c"}
     assert any(parcpd.cp(spread(array), 2, n_starts=2, **options).converged for _ in range(40))
 
 
-def test_a_stop_as_the_core_widens_keeps_the_tight_cores_model(eager_compression, monkeypatch):
-    errors, search = [], core._search_core
+def stop_at_core(monkeypatch, number):
+    """Ends a fit after the first sweep on its core of that number. Returns the cores searched."""
+    fits, search = [], compress.Compress._searched
 
-    def stopping_the_second(job, *arguments):
-        job.watch.max_seconds = 0 if errors else np.inf
-        errors.append((fit := search(job, *arguments)).error)
-        return fit
+    def stopping(stage, problem, core, monitor):
+        monitor.max_seconds = 0 if len(fits) + 1 == number else np.inf
+        fits.append(search(stage, problem, core, monitor))
+        return fits[-1]
 
-    monkeypatch.setattr(core, "_search_core", stopping_the_second)
-    result = parcpd.cp(spread(low_rank((40, 41, 42), 8, noise=0.01)), 3, n_starts=1)
-    assert result.rel_error == pytest.approx(errors[0]) != errors[1]
+    monkeypatch.setattr(compress.Compress, "_searched", stopping)
+    return fits
 
 
-def test_a_stop_among_the_guesses_for_gaps_keeps_the_best_and_resumes(
+def test_a_stop_in_a_later_core_keeps_the_earlier_cores_model(eager_compression, monkeypatch):
+    fits = stop_at_core(monkeypatch, 2)
+    result = parcpd.cp(spread(low_rank((40, 41, 42), 2, noise=0.01)), 3, n_starts=1)
+    assert len(fits) == 2
+    assert result.rel_error <= fits[0].error * (1 + 1e-9)
+
+
+def test_a_stop_among_the_imputations_keeps_the_best_and_resumes(
     folder, eager_compression, monkeypatch
 ):
-    guesses, guess = [], compression._quick_model
-    monkeypatch.setattr(
-        compression, "_quick_model", lambda *a: guesses.append(guess(*a)) or guesses[-1]
-    )
     array = low_rank((30, 31, 32), 3, noise=0.01, collinearity=0.7)
     array[np.random.default_rng(0).random(array.shape) < 0.4] = np.nan
-    stopped = parcpd.cp(spread(array), 3, checkpoint=folder / "c", max_seconds=0)
-    assert (len(guesses), stopped.converged) == (1, False)
+    with monkeypatch.context() as patch:
+        fits = stop_at_core(patch, 2)
+        stopped = parcpd.cp(spread(array), 3, checkpoint=folder / "c")
+    assert (len(fits), stopped.converged) == (2, False)
     assert stopped.rel_error == pytest.approx(true_error(array, stopped.model))
-    assert stopped.rel_error <= guesses[0][1] * (1 + 1e-9)
+    assert (
+        stopped.rel_error <= true_error(array / np.sqrt(np.nansum(array**2)), fits[0].model) + 1e-9
+    )
     result = parcpd.cp(spread(array), 3, checkpoint=folder / "c")
     assert distance(result.model, parcpd.cp(array, 3).model) < 1e-7
 
@@ -244,10 +298,8 @@ def test_auto_goes_on_to_a_tighter_tolerance(folder):
     assert "max_sweeps" not in tight.stop_reason
 
 
-def test_a_saved_core_is_dropped_where_compression_no_longer_pays(
-    folder, eager_compression, monkeypatch
-):
+def test_a_saved_core_serves_where_compression_no_longer_pays(folder, eager_compression, policy):
     tensor, path = spread(low_rank((40, 41, 42), 3, noise=0.05)), folder / "c"
     assert parcpd.cp(tensor, 3, checkpoint=path, max_seconds=0).history[0].phase == "core"
-    monkeypatch.setattr(compression, "CHEAPER", float("inf"))
+    policy(cheaper=float("inf"))
     assert parcpd.cp(tensor, 3, checkpoint=path).converged

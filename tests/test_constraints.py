@@ -1,5 +1,7 @@
 """Non-negativity, ridge and fixed modes."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -18,7 +20,7 @@ from support import (
 
 import parcpd
 from parcpd import InputError
-from parcpd.solve.rows import solve_nonnegative
+from parcpd.kernels.nonnegative.descent import descend
 
 
 def positive(shape, rank, noise=0.0):
@@ -40,7 +42,9 @@ def test_descent_reaches_scipys_solution(rows, rank, system_per_row):
     data, Z = rng.standard_normal((rows, 40)), designs.mT @ designs
     Z = (Z + Z.mT) / 2
     M = np.einsum("ij,ijr->ir", data, designs)
-    found = solve_nonnegative(Z if system_per_row else Z[0], M, rng.standard_normal((rows, rank)))
+    found = rng.standard_normal((rows, rank))
+    for _ in range(2):  # each call has a fixed number of rounds, and sweeps repeat it
+        found = descend(Z if system_per_row else Z[0], M, found)
     expected = [nnls(design, row)[0] for design, row in zip(designs, data, strict=True)]
     np.testing.assert_allclose(found, expected, atol=1e-9)
 
@@ -64,6 +68,7 @@ def test_nonnegative_fits_meet_the_optimality_conditions(method, modes):
 @pytest.mark.parametrize("method", ["auto", "als", "hybrid"])
 @pytest.mark.parametrize("init", ["random", "svd", (None, gaussian_factors((3, 4, 4), 3))])
 @pytest.mark.parametrize("modes", [True, [0]])
+@pytest.mark.filterwarnings("ignore::parcpd.FitWarning")
 def test_constrained_factors_stay_nonnegative_on_awkward_data(method, init, modes):
     sparse = np.zeros((3, 4, 4))
     sparse[0, 1, 2], sparse[2, 3, 0] = 1, -2
@@ -102,9 +107,40 @@ def test_ridge_ends_where_its_gradient_vanishes(method, missing):
     assert min(record.loss for record in result.history) == pytest.approx(loss)
 
 
+@pytest.mark.filterwarnings("ignore::parcpd.FitWarning")
 def test_a_huge_ridge_gives_the_zero_model():
     result = parcpd.cp(spread(low_rank((5, 4, 3), 2)), 2, ridge=1e30, n_starts=2)
     assert result.rel_error == pytest.approx(1)
+    assert "removed 2 of 2 components" in result.warnings[0]
+
+
+@pytest.mark.serial
+@pytest.mark.parametrize("method", ["auto", "als", "hybrid", "opt"])
+@pytest.mark.parametrize("ridge", [100, 1000])
+def test_ridge_keeps_the_components_that_are_worth_it(method, ridge):
+    X, planted = parcpd.synthetic((20,) * 4, 4, noise=0.1)
+    from_truth = parcpd.cp(X, 4, ridge=ridge, init=planted)
+    for init in "random", (None, gaussian_factors(X.shape, 4, seed=5)):
+        result = parcpd.cp(X, 4, method=method, ridge=ridge, init=init)
+        assert result.rel_error == pytest.approx(from_truth.rel_error, 1e-3)
+        assert result.warnings == []
+    assert from_truth.rel_error < 0.19
+
+
+@pytest.mark.serial
+@pytest.mark.parametrize("shape", [(9, 8, 7), (9, 8, 7, 6)])
+def test_a_ridge_out_of_scale_is_told_what_would_suit(shape):
+    array = 1e-3 * low_rank(shape, 2, noise=0.05)
+    with pytest.warns(parcpd.FitWarning, match="removed 2 of 2") as told:
+        parcpd.cp(array, 2, ridge=0.1)
+    most, suitable = map(float, re.findall(r"(?:above|about) (\S+)", str(told[0].message)))
+    assert parcpd.cp(array, 2, ridge=suitable).rel_error < 0.06
+    lone = full([factor[:, :1] for factor in gaussian_factors(shape, 1)])
+    lone *= np.linalg.norm(array) / np.linalg.norm(lone)
+    for ridge, worth_keeping in (0.9 * most, True), (1.1 * most, False):
+        sizes = np.linalg.norm(lone) * np.linspace(1e-3, 1, 999)
+        costs = (np.linalg.norm(lone) - sizes) ** 2 + ridge * lone.ndim * sizes ** (2 / lone.ndim)
+        assert (costs.min() < np.linalg.norm(lone) ** 2) == worth_keeping
 
 
 @pytest.mark.parametrize("method", ["auto", "als", "amdm", "hybrid", "opt"])
@@ -128,6 +164,8 @@ def test_everything_combines_and_matches_one_process():
     start = (None, [np.abs(factor) for factor in gaussian_factors(array.shape, 3)])
     options = {"init": start, "fixed_modes": [2], "nonnegative": True, "ridge": 0.01, "mask": mask}
     alone = parcpd.cp(array, 3, **options)
+    assert (np.diff([record.loss for record in alone.history]) <= 0).all()
+    assert alone.rel_error < 0.471
     for tensor in parcpd.distribute(array), spread_for_long(array):
         assert distance(parcpd.cp(tensor, 3, **options).model, alone.model) < 1e-6
 
@@ -140,6 +178,8 @@ def test_everything_combines_and_matches_one_process():
         ({"method": parcpd.Mahalanobis([None] * 3), "ridge": 1}, "least squares"),
         ({"method": "opt", "nonnegative": True}, "opt"),
         ({"nonnegative": [3]}, "mode 3"),
+        ({"nonnegative": 0}, "could be a mode or a truth value"),
+        ({"nonnegative": 1}, r"such as \[1\]"),
         ({"ridge": -1}, "ridge"),
         ({"fixed_modes": [0]}, "needs a model"),
         ({"fixed_modes": [0, 1, 2]}, "every mode"),

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from support import WORLD, full, gaussian_factors, low_rank, spread, true_error
+from support import ROOT, WORLD, full, gaussian_factors, low_rank, spread, true_error
 
 import parcpd
-from parcpd.diagnostics import residuals
+from parcpd.data import observed
 
 SHAPE = (7, 8, 9)
 
@@ -46,8 +46,8 @@ def reference_slices(array, model):
     ],
 )
 def test_diagnostics_match_their_formulas(monkeypatch, shape, order, dtype, scale, gaps):
-    monkeypatch.setattr(residuals, "PIECE_ENTRIES", 20)
-    monkeypatch.setattr("parcpd.tensor.gaps.PIECE_ENTRIES", 20)
+    monkeypatch.setattr(observed, "PIECE_ENTRIES", 20)
+    monkeypatch.setattr("parcpd.data.missing.PIECE_ENTRIES", 20)
     rank = min(3, *shape)
     array, (weights, factors) = low_rank(shape, rank, noise=0.2), rough_model(shape, rank)
     seen = np.random.default_rng(1).random(shape) > (0 if gaps == "none" else 0.2)
@@ -123,6 +123,38 @@ def test_a_degenerate_model_is_called_out_without_data():
     assert diagnosis["degeneracy"].level == diagnosis["condition_number"].level == "problem"
     assert "0 and 2" in diagnosis["degeneracy"].verdict
     assert diagnosis["outliers"].level == diagnosis["agreement"].level == "unknown"
+
+
+def diagnosis_of_saved(folder, name, **record):
+    """Of a model with nothing wrong in its components, so that the record alone decides."""
+    record |= {"converged": True, "stop_reason": "converged", "n_starts": 8, "agreeing_starts": 8}
+    parcpd.CPModel(None, gaussian_factors(SHAPE, 3), metadata=record).save(folder / name)
+    return parcpd.diagnose(parcpd.load_model(folder / name))
+
+
+@pytest.mark.serial
+@pytest.mark.parametrize("name", ["m.npz", "m.mat"])
+def test_a_bounded_model_is_not_called_good(folder, name):
+    names = "convergence", "agreement", "degeneracy", "condition_number"
+    free, bounded = (diagnosis_of_saved(folder, name, bounded=flag) for flag in (False, True))
+    assert [free[name].level for name in names] == ["good"] * 4
+    assert [bounded[name].level for name in names] == ["caution", "caution", "problem", "caution"]
+    assert "bounded" in bounded["degeneracy"].verdict
+    assert "reproducible" not in bounded["agreement"].verdict
+
+
+@pytest.mark.serial
+def test_starts_on_one_core_are_not_evidence(folder):
+    finding = diagnosis_of_saved(folder, "m.npz", shared_core=True)["agreement"]
+    assert finding.level == "unknown"
+    assert "8 of 8" in finding.verdict and "not independent" in finding.verdict
+
+
+@pytest.mark.serial
+def test_a_record_that_knows_nothing_of_bounds_or_cores_is_diagnosed(folder):
+    model = parcpd.load_model(ROOT / "tests" / "stored" / "model-1.npz")
+    assert not {"bounded", "shared_core"} & model.metadata.keys()
+    assert parcpd.report(model, folder / "r.html")["degeneracy"].level == "good"
 
 
 def test_bad_input_is_refused_on_every_process():

@@ -9,7 +9,7 @@ from support import gaussian_factors
 from tlviz.factor_tools import factor_match_score
 
 import parcpd
-from parcpd.diagnostics import condition
+from parcpd.analysis import condition
 
 
 def terracini_condition(factors):

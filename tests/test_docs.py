@@ -21,6 +21,7 @@ for language, code in {blocks!r}:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=os.path.basename
 )

@@ -15,7 +15,7 @@ from support import (
 
 import parcpd
 from parcpd import InputError
-from parcpd.defaults import METHODS
+from parcpd.api.options import METHODS
 
 
 @pytest.fixture(params=METHODS)
@@ -179,7 +179,7 @@ def test_models_may_differ_between_processes_only_by_rounding(call):
     factors[1] = factors[1][::-1] if WORLD.rank == WORLD.size - 1 else factors[1]
     with pytest.raises(InputError, match="every process must pass the same"):
         call(tensor, (None, factors))
-    with pytest.raises(InputError, match="the same rank, noise"):
+    with pytest.raises(InputError, match="the same seed"):
         parcpd.synthetic((6, 5, 4), 2, seed=WORLD.rank)
 
 

@@ -42,7 +42,7 @@ def test_a_launcher_that_does_not_match_is_explained(folder):
 
 @pytest.mark.serial
 def test_a_missing_mpi_library_is_explained_and_arrays_need_none(folder):
-    env = {"MPI4PY_LIBMPI": str(folder / "libmpi.so")}
+    env = {"MPI4PY_LIBMPI": str(folder / "libmpi.so"), "PMI_SIZE": "2"}
     assert_refused(run_cli("fit", WATER, "-r", 2, cwd=folder, env=env), "pip install mpich")
     script = "import parcpd; print(parcpd.cp([[1, 2], [2, 4]], 1).rel_error)"
     assert float(run_python("-c", script, env=env).stdout) < 1e-14

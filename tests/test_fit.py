@@ -154,9 +154,9 @@ def test_bad_options_are_refused(rank, options, message):
 
 @pytest.mark.skipif(WORLD.size == 1, reason="needs processes that can disagree")
 def test_options_that_differ_between_processes_are_refused():
-    with pytest.raises(InputError, match="same options"):
+    with pytest.raises(InputError, match="same seed"):
         parcpd.cp(spread(np.eye(5)), 2, seed=WORLD.rank)
-    with pytest.raises(InputError, match="starting model"):
+    with pytest.raises(InputError, match="same init"):
         parcpd.cp(spread(np.eye(5)), 2, init=(None, gaussian_factors((5, 5), 2, seed=WORLD.rank)))
     with pytest.raises(InputError, match="same mask"):
         parcpd.cp(spread(np.eye(5)), 2, mask=np.arange(25).reshape(5, 5) != WORLD.rank)

@@ -18,9 +18,10 @@ from writers import HEADERLESS, WRITERS, hdf5, mat73
 import parcpd
 from parcpd import Axis, InputError
 from parcpd.cli import main
-from parcpd.io import npz, outputs, stored
+from parcpd.io import saving, stored
+from parcpd.io.formats import npz
+from parcpd.io.loading import load_like, mask_selection
 from parcpd.io.selection import take
-from parcpd.io.tensors import load_like, mask_selection
 
 ARRAY = np.random.default_rng(0).standard_normal((5, 7, 3))
 CROP = (slice(1, None), slice(-6, 6, 2))
@@ -37,8 +38,8 @@ def root_does(work):
 
 
 def refusal(capsys, *arguments):
-    """The one message of a command that exits 2."""
-    assert main(list(map(str, arguments))) == 2
+    """The one message of a command that exits 2. Progress would name the file as well."""
+    assert main([*map(str, arguments), "--quiet"]) == 2
     out, err = WORLD.bcast(tuple(capsys.readouterr()))
     assert out == ""
     assert err.startswith("parcpd: error:") and err.count("\n") == 1
@@ -64,8 +65,10 @@ def test_truncated_files_exit_2(folder, name, capsys):
     victim = next(file for file in files if file.name[0] != "." and file.suffix != ".json")
     content = victim.read_bytes()
     WORLD.Barrier()
-    # The numbers in the tables have no fixed form that would show a cut in the last.
-    for keep in 0, 9, len(content) // 2 + 3, len(content) - (30 if "long" in name else 5):
+    cuts = [0, 9, len(content) // 2 + 3, len(content) - 5]
+    if name.startswith(("long", "frostt")):  # with no count in them, only a short row shows a cut
+        cuts = [0, 3, *(content.index(b"\n", start) + 4 for start in (40, len(content) // 2))]
+    for keep in cuts:
         root_does(lambda keep=keep: victim.write_bytes(content[:keep]))
         assert name in refusal(capsys, "convert", path, folder / "out.npy", *options)
     assert not (folder / "out.npy").exists()
@@ -103,7 +106,7 @@ def test_other_libraries_read_what_convert_writes(folder, name, order, dtype):
 
 
 def test_a_large_mat_is_version_7_3(folder, monkeypatch):
-    monkeypatch.setattr(outputs, "MAT5_BYTES", 100)
+    monkeypatch.setattr(saving, "MAT5_BYTES", 100)
     parcpd.save(folder / "x.mat", spread(ARRAY))
     assert scipy.io.matlab.matfile_version(folder / "x.mat") == (2, 0)
     equal(read_hdf5(folder / "x.mat").T, ARRAY)
@@ -279,7 +282,7 @@ def test_damaged_matlab_tags_never_reach_scipy(folder, capsys, offset, byte):
 def test_a_missing_library_is_named(folder, monkeypatch):
     path = written(folder, "classic.nc4")
     monkeypatch.setitem(sys.modules, netCDF4.__name__, None)
-    monkeypatch.delitem(sys.modules, "parcpd.io.netcdf", raising=False)
+    monkeypatch.delitem(sys.modules, "parcpd.io.formats.netcdf", raising=False)
     with pytest.raises(InputError, match="pip install netCDF4"):
         parcpd.load(path)
 
@@ -328,3 +331,36 @@ def test_an_npy_fit_loads_no_other_library(folder):
     imported = {line.split()[-1].partition(".")[0] for line in done.stderr.splitlines()}
     assert "numpy" in imported
     assert not imported & {"pandas", "h5py", "scipy", "zarr", "netCDF4"}
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_unsigned_bytes_and_packed_coordinates_are_as_xarray_reads_them(folder, zarr_format):
+    def write():
+        packing = {"_Unsigned": "true", "scale_factor": 0.25, "add_offset": 250.0}
+        packed = np.arange(0, 240, 10, dtype="u1").view("i1").reshape(2, 3, 4)
+        lon = "lon", np.array([0, 1000, 2000, 3000], "i2"), {"scale_factor": 0.01}
+        data = xarray.Dataset({"t": (("i", "j", "lon"), packed, packing)}, {"lon": lon})
+        data.to_zarr(folder / "x.zarr", zarr_format=zarr_format, consolidated=False)
+
+    root_does(write)
+    tensor = parcpd.load(folder / "x.zarr")
+    expected = xarray.open_zarr(folder / "x.zarr", consolidated=False)
+    equal(whole(tensor), expected["t"])
+    equal(tensor.axes[2].values, expected["lon"])
+    assert whole(tensor).max() == 250 + 230 / 4
+
+
+def test_octave_stores_its_modes_in_reverse(folder):
+    def write():
+        with h5py.File(folder / "x.mat", "w") as file:
+            file["X/value"] = ARRAY.T
+            file["X"].attrs["OCTAVE_NEW_FORMAT"] = 1
+
+    root_does(write)
+    equal(whole(parcpd.load(folder / "x.mat")), ARRAY)
+
+
+@pytest.mark.serial
+def test_a_model_is_not_saved_under_a_workbooks_name(folder):
+    with pytest.raises(InputError, match=r"use \.csv"):
+        parcpd.CPModel(None, [np.ones((2, 1))] * 2).save(folder / "m.xlsx")

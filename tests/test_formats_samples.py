@@ -72,7 +72,7 @@ def test_splatt(data, name, shape, bases):
     equal(whole(parcpd.load(data / name)), expected)
 
 
-def test_a_sparse_giant_is_refused_but_can_be_cropped(data):
+def test_a_sparse_giant_is_refused_as_dense_but_can_be_cropped(data):
     with pytest.raises(parcpd.InputError, match=r"2425x10816x29567 float64 tensor \(6.2 TB\)"):
-        parcpd.load(data / "splatt_med.tns")
+        parcpd.load(data / "splatt_med.tns", storage="dense")
     assert whole(parcpd.load(data / "splatt_med.tns", select=":1,200:201"))[0, 0, 11436] == 4

@@ -43,6 +43,10 @@ def load(folder, name, text, **options):
         "Run 3, March\n\n" + TABLE.replace("\n", "\n\n"),
         "Run 3,,,\n,,,\n" + TABLE.replace("\n", ",\n,,,\n"),
         TABLE.rstrip(),
+        TABLE.removesuffix("\na,9,NA\n"),
+        "# exported today, by us, v2, final\n# units: mg\n" + TABLE,
+        '"site" "nm" "value"\n"1" "b é" 10 1.5\n"2" "b é" 9 2.5\n"3" "a" 10 -3\n',
+        ",site,nm,value\n0,b é,10,1.5\n1,b é,9,2.5\n0,a,10,-3\n",
         TABLE.replace("é", "e\u0301", 1).replace("-", "\u2212"),
         TABLE.replace("\n", ",checked\n"),
         ",site,nm,value\n0,b é,10,1.5\n1,b é,9,2.5\n2,a,10,-3\n",
@@ -79,7 +83,7 @@ def test_numbering_past_nine_is_not_a_decimal(folder):
     rows = [f"{plot},{k},{n}.5\n" for n, plot in enumerate(plots) for k in range(2)]
     assert load(folder, "x.csv", "".join(["plot,k,value\n", *rows])).axes[0].labels == plots
     sparse = "".join(["plot,k,value\n", *rows[1:19], *rows[20:]])  # 2.1 and 2.10 do not clash
-    with pytest.raises(InputError, match=r"both '2.1' and '2.10'.*--shape 21x2"):
+    with pytest.raises(InputError, match=r"both '2.1' and '2.10'.*--modes plot,k"):
         load(folder, "x.csv", sparse)
     assert load(folder, "x.csv", sparse, shape=(21, 2)).axes[0].labels == plots
 
@@ -126,14 +130,17 @@ def test_a_table_with_two_measurements(folder):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("x.csv", TABLE + "a,9.0,4\n", "site=a, nm=9.0 more than once"),
+        ("x.csv", TABLE + "a,9.0,4\n", "site=a, nm=9 more than once"),
         ("x.csv", TABLE.partition("\n")[2], "needs a header"),
         ("x.csv", TABLE.replace("-3", "3 mg"), "'3 mg' is not a number"),
-        ("x.csv", "i,j,value\n1,1,True\n1,2,False\n", "'True' is not a number"),
+        ("x.csv", "i,j,value\n1,1,True\n1,2,2\n", "'True' is not a number"),
+        ("x.csv", "id,a,b,c\nx,.1,.2,.3\ny,.4,.5,.6\nz,.7,.8,.9\n", "--modes"),
+        ("x.csv", "i,j,n\n1,1,4\n2,2,1\n3,3,2\n1,2,1\n", "--unlisted zero"),
+        ("x.csv", TABLE + "a,8", "last line is short"),
         ("x.csv", TABLE.replace("1.5", "1,5"), "no name"),
         ("x.csv", TABLE + "Total,,1\n", "no label"),
         ("x.csv", "i\tj\tv\n1\t1\t1,234\n", "fraction or thousands"),
-        ("x.csv", "i;j;v\n1;1;1.234,5\n", "both commas and points"),
+        ("x.csv", "i;j;v\n1;1;1.234,5\n1;2;2.5\n", "both commas and points"),
         ("x.csv", "v,i,j\n.1,1,1\n.2,1,2\n.3,2,1\n.4,2,2\n", "--variable"),
         ("x.tns", "sptensor\n2\n3 3\n1\n1 2 5\n", "--index-base"),
         ("x.tns", "sptensor\n2\n3 3\n2\n0 2 5\n3 1 5\n", "outside the shape"),
@@ -142,7 +149,7 @@ def test_a_table_with_two_measurements(folder):
         ("x.tns", "tensor\n2\n1 2\n1_0 2\n", "not a number"),
         ("x.tns", "1 1.5 2\n", "not a whole number"),
         ("x.tns", "1 1 2\n1 2\n", "has 2 numbers"),
-        ("x.tns", "1 1 2\n2 2 3", "looks truncated"),
+        ("x.tns", "1 1 2.125\n1 2 2.500\n2 2 3.1", "within its last number"),
         ("x.csv", "i,j,v\n1,1,.125\n1,2,.375\n2,1,.625\n2,2,.8", "within its last number"),
         ("x.csv", TABLE.replace("a,10", "A,10"), "both 'A' and 'a'"),
         ("x.csv", TABLE.replace("a,10", "a,n/a"), "'n/a' among numbers"),

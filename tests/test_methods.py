@@ -15,6 +15,9 @@ from support import (
 
 import parcpd
 from parcpd import Hybrid, InputError, Mahalanobis
+from parcpd.base.partition import windows
+from parcpd.data.observed import Observed
+from parcpd.terms import covariance
 
 SHAPES = [(7, 8, 9), (3, 8, 9), (5, 3, 6, 4), (9, 7)]
 
@@ -96,6 +99,7 @@ def test_order_of_convergence(method, orders):
 @pytest.mark.parametrize(
     ("side", "rank"), [(25, 45), pytest.param(100, 200, marks=pytest.mark.serial)]
 )
+@pytest.mark.slow
 def test_amdm_recovers_ranks_above_the_side(side, rank):
     errors = []
     for seed in range(5):
@@ -145,11 +149,11 @@ def test_gradient_equals_its_definition(engine, shape):
 @pytest.mark.serial
 @pytest.mark.parametrize("shape", [(50, 40), (90, 80, 100), (30, 9, 20, 50), (9,) * 6])
 def test_gradient_takes_two_passes(monkeypatch, shape):
-    from parcpd.kernels.tree import DimensionTree
+    from parcpd.kernels.dense.tree import DimensionTree
 
     made, make = [], DimensionTree._make_pass
     monkeypatch.setattr(DimensionTree, "_make_pass", lambda *a: made.append(1) or make(*a))
-    monkeypatch.setattr("parcpd.tensor.target.residual_squares", None)
+    monkeypatch.setattr("parcpd.data.blocks.residual_squares", None)
     parcpd.gradient(np.ones(shape), gaussian_factors(shape, 5))
     assert len(made) == 2
 
@@ -178,3 +182,33 @@ def test_opt_reaches_the_least_squares_fit():
 def test_bad_metrics_are_refused(method, message):
     with pytest.raises(InputError, match=message):
         parcpd.cp(spread(low_rank((3, 4, 5), 2)), 2, method=method())
+
+
+def weighted_error(array, model, matrices):
+    residual = image = array - full(model.factors, model.weights)
+    for matrix in matrices:
+        image = np.tensordot(image, np.linalg.inv(matrix), (0, 0))
+    return np.vdot(residual, image)
+
+
+@pytest.mark.parametrize("correlated", [False, True])
+def test_mahalanobis_starts_are_ranked_by_their_own_distance(monkeypatch, correlated):
+    monkeypatch.setattr(covariance, "windows", lambda shape: windows(shape, 100))
+    rng, array = np.random.default_rng(1), low_rank((8, 7, 6), 9)
+    matrices = [np.eye(8), np.diag(np.geomspace(1, 1e3, 7)), np.eye(6)]
+    if correlated:
+        matrices[0] = np.cov(rng.standard_normal((8, 12)))
+    options = {"method": Mahalanobis(matrices), "max_sweeps": 4}
+    tensor = spread(array)
+    errors = [parcpd.cp(tensor, 2, n_starts=n, **options) for n in range(1, 7)]
+    errors = [weighted_error(array, result.model, matrices) for result in errors]
+    assert (np.diff(errors) <= 1e-9).all()
+    assert errors[-1] < errors[0]
+
+    weights, factors = model = parcpd.cp(tensor, 2, **options).model
+    found = covariance.Covariance(Observed(tensor), matrices).distance(
+        weights / np.linalg.norm(array), tensor.layout.own_rows(factors)
+    )
+    zero = parcpd.CPModel(0 * weights, factors)
+    expected = weighted_error(array, model, matrices) / weighted_error(array, zero, matrices)
+    assert found**2 == pytest.approx(expected)

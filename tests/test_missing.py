@@ -1,3 +1,4 @@
+import contextlib
 import warnings
 
 import numpy as np
@@ -15,12 +16,12 @@ from support import (
 
 import parcpd
 from parcpd import InputError
-from parcpd.defaults import METHODS
+from parcpd.api.options import METHODS
+from parcpd.data.missing import find_missing
 from parcpd.kernels.khatri_rao import khatri_rao
-from parcpd.solve.cost import fit_bytes
-from parcpd.strategies import compression
-from parcpd.tensor import masked
-from parcpd.tensor.gaps import find_gaps
+from parcpd.parallel import memory
+from parcpd.solve.footprint import Footprint
+from parcpd.terms import incomplete
 
 pytestmark = pytest.mark.filterwarnings("ignore::parcpd.FitWarning")
 FRACTIONS = [0.05, 0.3]  # imputed, and a system per row
@@ -40,8 +41,8 @@ def test_one_sweep_solves_each_rows_own_problem(engine, monkeypatch, shape, orde
         design = khatri_rao(factors[:n] + factors[n + 1 :])
         rows = np.moveaxis(array, n, 0).reshape(shape[n], -1)
         factors[n] = np.array([np.linalg.lstsq(design[r == r], r[r == r])[0] for r in rows])
-    for pair_bytes in masked.PAIR_BYTES, 1:
-        monkeypatch.setattr(masked, "PAIR_BYTES", pair_bytes)
+    for pair_bytes in incomplete.PAIR_BYTES, 1:
+        monkeypatch.setattr(incomplete, "PAIR_BYTES", pair_bytes)
         result = parcpd.cp(spread(array), 3, method="als", init=(None, start), max_sweeps=1)
         assert distance(result.model, (np.ones(3), factors)) < 1e-8
 
@@ -119,14 +120,14 @@ def test_scattered_gaps_do_not_hide_narrow_peaks_from_the_core(eager_compression
 
 
 @pytest.mark.serial
-def test_guesses_need_room_for_the_masks_partial_results(eager_compression, monkeypatch):
+def test_a_fit_needs_room_for_the_masks_partial_results(eager_compression, monkeypatch):
     tensor = parcpd.distribute(with_gaps(low_rank((40, 41, 42), 6, noise=0.01), 0.3))
-    sweeps = fit_bytes(tensor.shape, tensor.grid, 8, 6) + 2 * masked.rowwise_bytes(tensor.block, 6)
+    sweeps = Footprint(tensor.shape, 8, 6, spectral=True, incomplete=True).bytes_on(tensor.grid)
     partial = 8 * 21 * 40 * 41  # 21 pairs of columns, with one mode contracted
-    for memory, compressed in (sweeps + 3 * partial, True), (sweeps + partial // 2, False):
-        monkeypatch.setattr(compression, "memory_per_process", lambda group, size=memory: size)
-        result = parcpd.cp(tensor, 6, n_starts=1, max_sweeps=1)
-        assert (result.history[0].phase == "core") == compressed
+    for limit, compressed in (sweeps + 9 * partial, True), (sweeps + partial // 2, False):
+        monkeypatch.setattr(memory, "memory_per_process", lambda group, size=limit: size)
+        with contextlib.nullcontext() if compressed else pytest.raises(InputError, match="memory"):
+            assert parcpd.cp(tensor, 6, n_starts=1, max_sweeps=1).history[0].phase == "core"
 
 
 def test_the_masked_entries_of_a_mask_are_missing():
@@ -146,11 +147,11 @@ def test_a_band_of_gaps_does_not_show_in_the_core(eager_compression):
 @pytest.mark.parametrize("order", "CF")
 def test_gaps_in_fibres_are_told_from_scattered_ones(order):
     array = np.asarray(with_gaps(np.ones((45, 31, 29)), 0.05), order=order)
-    assert find_gaps(spread(array)).scattered
+    assert find_missing(spread(array)).scattered
     for mode in range(3):
         fibres = array.copy("K")
         np.moveaxis(fibres, mode, 2)[::7, ::5] = np.nan
-        assert not find_gaps(spread(fibres)).scattered
+        assert not find_missing(spread(fibres)).scattered
 
 
 @pytest.mark.parametrize("method", METHODS)

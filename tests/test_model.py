@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import pyttb
 import tensorly
-from support import WORLD, full, gaussian_factors, low_rank, spread
+from support import WORLD, full, gaussian_factors, low_rank, run_python, spread
 
 import parcpd
 from parcpd import InputError
+from parcpd.io.registry import TENSOR_SUFFIXES
+from parcpd.model.model_file import EXPORTS, NOT_FOR_MODELS
 
 
 def test_saving_from_every_process_at_once(folder):
@@ -63,3 +65,38 @@ def test_damaged_and_newer_model_files_are_refused(folder):
     np.savez(path, **arrays | {"format_version": 99})
     with pytest.raises(InputError, match="upgrade"):
         parcpd.load_model(path)
+
+
+def test_no_model_file_takes_a_tensor_formats_name():
+    assert set(TENSOR_SUFFIXES) <= {*EXPORTS, *NOT_FOR_MODELS}
+
+
+@pytest.mark.parametrize("path", [3, None, b"m.npz", "", "a\0.npz"])
+def test_what_is_no_file_name_is_refused(path):
+    model = parcpd.CPModel(None, gaussian_factors((5, 4), 2))
+    for call in model.save, parcpd.load_model, parcpd.load, lambda p: parcpd.save(p, np.eye(2)):
+        with pytest.raises(InputError, match="expected the name of a file"):
+            call(path)
+
+
+@pytest.mark.parametrize(
+    "bad", [{"axes": 3}, {"axes": "ab"}, {"axes": [parcpd.Axis()]}, {"metadata": "x"}]
+)
+def test_bad_axes_and_metadata_are_refused(bad):
+    with pytest.raises(InputError, match=next(iter(bad))):
+        parcpd.CPModel(None, gaussian_factors((5, 4), 2), **bad)
+
+
+@pytest.mark.serial
+def test_a_model_needs_no_mpi(folder):
+    program = """
+import sys, numpy as np, parcpd
+from parcpd.kernels.dense import passes
+model = parcpd.CPModel(None, [np.ones((30, 2))] * 3)
+model.save("m.npz")
+for passes.COMPILE_FROM_ENTRIES in 10**9, 0:
+    assert (model.to_array() == 2).all()
+assert not {"mpi4py", "parcpd.io", "parcpd.api"} & set(sys.modules)
+"""
+    done = run_python("-c", program, cwd=folder)
+    assert done.returncode == 0, done.stderr

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parcpd.partition import choose_grid, share, windows
+from parcpd.base.partition import choose_grid, share, windows
 
 pytestmark = pytest.mark.serial
 

@@ -34,7 +34,7 @@ def test_the_page_is_self_contained_and_labels_stay_text(folder):
     array[1] += 1
     diagnosis = parcpd.report(model, folder / "r.html", spread(array))
     page = Page(folder / "r.html")
-    assert page.tags.count("svg") == 7
+    assert page.tags.count("svg") == 10
     assert not {"script", "i", "b"} & set(page.tags)
     assert all(link.startswith(("#", "data:")) for link in page.links)
     assert {*labels, "<i>$n^$</i>", "<b>$x$.npy"} <= set(page.texts)
@@ -63,9 +63,10 @@ def test_figures_show_the_model_on_its_axes():
 @pytest.mark.parametrize(
     ("shape", "rank"), [((100_000, 1), 1), ((100_000, 1, 3), 100), ((3, 1, 2, 4, 2, 2, 3, 2), 10)]
 )
+@pytest.mark.slow
 def test_extreme_models_make_small_pages(folder, shape, rank):
     parcpd.report((None, gaussian_factors(shape, rank)), folder / "r.html")
-    assert Page(folder / "r.html").tags.count("svg") == len(shape) + 1
+    assert Page(folder / "r.html").tags.count("svg") == len(shape) + 1 + (rank <= 10)
     assert (folder / "r.html").stat().st_size < 2e6
 
 
@@ -100,13 +101,16 @@ assert "matplotlib.pyplot" not in sys.modules"""
 
 
 @pytest.mark.serial
+@pytest.mark.slow
 def test_the_command_reads_and_masks_the_data_as_the_fit_did(folder):
     array = low_rank(SHAPE, 2, noise=0.05)
     mask = np.random.default_rng(0).random(SHAPE) > 0.1
     np.savez(folder / "x.npz", a=np.where(mask, array, 99), b=array)
     np.save(folder / "mask.npy", mask)
     fit = "fit x.npz -r 2 --variable a --select 1:,:,::2 --mask mask.npy -o m.npz --json"
-    error = json.loads(run_cli(*fit.split(), cwd=folder).stdout)["rel_error"]
+    fitted = run_cli(*fit.split(), cwd=folder)
+    assert fitted.returncode == 0, fitted.stderr
+    error = json.loads(fitted.stdout)["rel_error"]
 
     def report(arguments, **options):
         return run_cli("report", "m.npz", *arguments.split(), cwd=folder, **options)
@@ -114,9 +118,9 @@ def test_the_command_reads_and_masks_the_data_as_the_fit_did(folder):
     done = report("--data x.npz -o r.html --json", processes=3)
     assert json.loads(done.stdout)["error"]["value"] == pytest.approx(error)
     assert done.stderr.count("wrote r.html") == 1
-    assert Page(folder / "r.html").tags.count("svg") == 8
+    assert Page(folder / "r.html").tags.count("svg") == 11
     assert report("-o bare.html").returncode == 0
-    assert Page(folder / "bare.html").tags.count("svg") == 5
+    assert Page(folder / "bare.html").tags.count("svg") == 6
 
     for output in "m.npz", "mask.npy":
         assert_refused(report(f"--data x.npz -o {output}"), "also an input")

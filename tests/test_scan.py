@@ -6,19 +6,19 @@ import pytest
 from support import WORLD, assert_refused, full, low_rank, run_cli, spread, true_error, whole
 
 import parcpd
-from parcpd.diagnostics import residuals
-from parcpd.diagnostics.holdout import Holdout
-from parcpd.tensor import gaps
+from parcpd.analysis.holdout import Holdout
+from parcpd.analysis.rank_choice import RankChoice
+from parcpd.data import missing, observed
 
 SHAPE = (14, 15, 16)
 
 
 def holdout_of(X, seed=0, mask=None):
-    return Holdout(residuals.Observed(X, mask), seed)
+    return Holdout(observed.Observed(X, mask), seed)
 
 
 def test_the_held_out_entries_depend_on_the_seed_and_not_the_layout(monkeypatch):
-    from parcpd.tensor.create import as_tensor
+    from parcpd.data.create import as_tensor
 
     array = low_rank(SHAPE, 2, noise=0.1)
     array[3, 4] = np.nan
@@ -26,7 +26,7 @@ def test_the_held_out_entries_depend_on_the_seed_and_not_the_layout(monkeypatch)
     assert not kept[3, 4].any()
     assert kept.mean() == pytest.approx(0.9, abs=0.02)
     assert (kept != holdout_of(as_tensor(array), 1).training.block).mean() > 0.1
-    for module in residuals, gaps:
+    for module in observed, missing:
         monkeypatch.setattr(module, "PIECE_ENTRIES", 100)
     model = parcpd.CPModel(None, [np.full((n, 1), 0.5) for n in SHAPE])
     for grid in (WORLD.size, 1, 1), (1, 1, WORLD.size):
@@ -65,6 +65,7 @@ def test_a_scan_is_the_same_on_any_number_of_processes(make):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_planted_rank_is_found(kind, seed):
     kind = {"shape": SHAPE} | kind
     missing = kind.pop("missing", 0)
@@ -86,9 +87,68 @@ def test_an_exact_non_negative_rank_is_found_at_any_precision(dtype, scale):
 def test_the_reason_says_when_the_ranks_miss_the_answer():
     array = low_rank(SHAPE, 4, noise=0.05)
     assert "scan on" in parcpd.scan_ranks(array, [1, 2, 3]).reason
-    assert "lower ranks were not scanned" in parcpd.scan_ranks(array, [5, 6]).reason
+    assert parcpd.scan_ranks(array, [5, 6]).suggested_rank is None
+    assert "lower ranks were not scanned" in parcpd.scan_ranks(array, [4, 5]).reason
     noise = np.random.default_rng(0).standard_normal(SHAPE)
     assert "no rank scanned predicts" in parcpd.scan_ranks(noise, [1, 2]).reason
+
+
+def suggestion(errors, degenerate, bounded):
+    sound = {"bounded": False, "degenerate": False, "replicates": True, "held_out_cells": [1, 1, 1]}
+    rows = [
+        {"rank": rank, "rel_error": error, "held_out_error": error, "n_starts": 1}
+        | {"held_out_shares": [error**2 / 32] * 32}
+        | sound
+        | ({"degenerate": True, "bounded": bounded} if rank in degenerate else {})
+        for rank, error in enumerate(errors, 1)
+    ]
+    return RankChoice(rows, SHAPE, np.prod(SHAPE), 1e-8).suggestion()
+
+
+@pytest.mark.parametrize(("bounded", "words"), [(True, "would diverge"), (False, "cancel")])
+def test_a_degenerate_rank_is_passed_over(bounded, words):
+    errors = [0.5, 0.3, 0.1, 0.1]
+    assert suggestion(errors, [], bounded)[0] == 3
+    rank, reason = suggestion(errors, [3, 4], bounded)
+    assert rank == 2 and f"rank 3 would be chosen, but its components {words}" in reason
+    assert suggestion(errors, [1, 2, 3, 4], bounded)[0] is None
+
+
+def test_an_exact_fit_is_suggested_though_it_cancels_but_not_if_it_is_bounded():
+    rank, reason = suggestion([0.5, 0.3, 0, 0], [3], bounded=False)
+    assert rank == 3 and "do not interpret" in reason
+    assert suggestion([0.5, 0.3, 0, 0], [3], bounded=True)[0] == 2
+
+
+@pytest.mark.serial
+def test_bounded_ranks_are_marked_and_passed_over(data):
+    scan = parcpd.scan_ranks(parcpd.load(data / "shao2019.nc"), [2, 3])
+    assert [row["bounded"] for row in scan] == [True, True]
+    assert (scan.suggested_rank, scan.interrupted) == (None, False)
+    assert str(scan).count("  bounded\n") == 2 and "\nbounded: at this rank" in str(scan)
+    assert scan.figure().get_suptitle() == "Suggested rank: none"
+
+
+@pytest.mark.serial
+def test_starts_that_shared_a_core_give_no_stability(eager_compression):
+    scan = parcpd.scan_ranks(low_rank((30, 31, 32), 2, noise=0.1), [2])
+    assert (scan.rows[0]["shared_core"], scan.rows[0]["stability"]) == (True, None)
+    assert "of 5*" in str(scan) and "not independent" in str(scan)
+    assert scan.figure().axes[1].get_legend().get_texts()[0].get_text() == "not independent"
+
+
+@pytest.mark.serial
+def test_a_row_finds_a_weak_component_as_a_fit_does():
+    rng = np.random.default_rng(0)
+    array = full([rng.gamma(0.7, 1, (n, 4)) for n in (12, 60, 6, 6)])
+    array += 0.1 * array.std() * rng.standard_normal(array.shape)
+    for context in array:
+        for cell in rng.choice(6, rng.integers(0, 3), replace=False):
+            context[:, cell] = context[:, :, cell] = np.nan
+    array = array.astype(np.float32)
+    scan = parcpd.scan_ranks(array, [3, 4, 5], nonnegative=True)
+    assert scan.suggested_rank == 4
+    assert scan.rows[1]["rel_error"] <= 1.0001 * parcpd.cp(array, 4, nonnegative=True).rel_error
 
 
 @pytest.mark.serial
@@ -135,6 +195,7 @@ def test_gaps_are_remarked_on_once(recwarn):
 
 
 @pytest.mark.serial
+@pytest.mark.slow
 def test_the_command_prints_a_table_or_json_and_draws(folder):
     np.save(folder / "x.npy", low_rank(SHAPE, 2, noise=0.1))
     table = run_cli("scan", "x.npy", "--ranks", "1-2,4", "--plot", "s.png", cwd=folder).stdout

@@ -101,7 +101,7 @@ def test_many_tensors_do_not_exhaust_communicators():
         half = WORLD.Split(WORLD.rank % 2)
         tensor = parcpd.from_function((4, 4), lambda slices: np.ones((4, 4))[slices], comm=half)
         assert np.prod(tensor.grid) == half.size
-        assert tensor.survey.norm == pytest.approx(4)
+        assert tensor.summary.norm == pytest.approx(4)
         half.Free()
 
 
@@ -154,3 +154,11 @@ def test_pickles_are_never_loaded(folder):
     on_root(lambda: np.save(folder / "x.npy", np.array([[{}, {}]])))
     with pytest.raises(InputError, match="pickle"):
         parcpd.load(folder / "x.npy")
+
+
+@pytest.mark.parametrize(("entries", "factor"), [(1e36, 1), (1, 1e30), (1e-36, 1e-20)])
+def test_an_mttkrp_may_leave_the_range_of_float32(engine, entries, factor):
+    array = (entries * np.random.default_rng(0).random((30, 31, 32))).astype("f4")
+    factors = [factor * np.abs(f) for f in gaussian_factors(array.shape, 2)]
+    expected = einsum_mttkrp(array.astype(float), factors, 1)
+    np.testing.assert_allclose(parcpd.mttkrp(spread(array), factors, 1), expected, rtol=1e-5)

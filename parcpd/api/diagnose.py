@@ -2,106 +2,177 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
-import numpy as np
-
-from parcpd.alignment import reordered, require_aligned
-from parcpd.api.masks import as_mask
-from parcpd.diagnostics import findings
-from parcpd.diagnostics.consistency import consistency, obstacle
-from parcpd.diagnostics.findings import Diagnosis, Finding
-from parcpd.diagnostics.residuals import Observed
-from parcpd.diagnostics.slices import errors_by_slice, outlying, resolution
-from parcpd.errors import InputError
-from parcpd.model import Array, Axis, CPModel, as_model
-from parcpd.parallel.threads import sized_threads
-from parcpd.tensor.create import as_tensor
+from parcpd.analysis import findings
+from parcpd.analysis.consistency import consistency, obstacle
+from parcpd.analysis.findings import Diagnosis, Finding
+from parcpd.analysis.gaps import gaps_of
+from parcpd.analysis.slices import Slices, errors_by_slice
+from parcpd.api.losses import checked_loss
+from parcpd.api.recorded import recorded_option, recorded_weights
+from parcpd.api.weighting import observed_of
+from parcpd.base.errors import InputError
+from parcpd.base.types import Array
+from parcpd.data.observed import Observed
+from parcpd.io.objects import tensor_of
+from parcpd.model.alignment import matched
+from parcpd.model.axis import mode_number
+from parcpd.model.cp_model import CPModel, as_model
+from parcpd.model.labelled import mode_keys
+from parcpd.parallel.group import ALONE
+from parcpd.parallel.guard import collective
 
 
 def core_consistency(X: Any, model: Any, *, mask: Any = None) -> float:
     """In percent: near 100 if the rank suits the data, and low or negative if it is too high.
 
-    Gaps take the model's values. Where the figure would be meaningless, as when a mode is shorter
-    than the rank, an `InputError` says why.
+    Missing entries take the model's values. Where the figure would be meaningless, as when a mode
+    is shorter than the rank, an `InputError` says why.
+
+    Parameters
+    ----------
+    X : Tensor or array_like
+        The data.
+    model : CPModel, or a (weights, factors) pair
+        Of the data's shape.
+    mask : array_like, Tensor or path, optional
+        True where an entry is observed. Pass the one that the fit had.
+
+    Examples
+    --------
+    >>> X, planted = parcpd.synthetic((9, 8, 7), rank=2, noise=0.01)
+    >>> round(parcpd.core_consistency(X, planted))
+    100
     """
-    model, observed = with_data(model, X, mask)
-    if reason := observed.layout.group.from_root(lambda: obstacle(model)):
-        raise InputError(f"there is no core consistency: {reason}")
-    with sized_threads(observed.layout.group):
+    with with_data(model, tensor_of(X), mask) as (model, observed):
+        assert observed is not None
+        if reason := observed.layout.group.from_root(lambda: obstacle(model, observed)):
+            raise InputError(f"there is no core consistency: {reason}")
         return consistency(observed, model)
 
 
-def slice_errors(X: Any, model: Any, *, mask: Any = None) -> list[Array]:
+def slice_errors(X: Any, model: Any, *, mask: Any = None, entry_weights: Any = None) -> list[Array]:
     """For each mode, each slice's RMS residual over the RMS entry of the whole tensor.
 
-    An ordinary slice is near the relative error. One with no observed entry is NaN.
+    An ordinary slice is near the relative error. One with no observed entry is NaN. For a model
+    with another loss or with weights, the residuals are those of the deviance.
+
+    Parameters
+    ----------
+    X : Tensor or array_like
+        The data.
+    model : CPModel, or a (weights, factors) pair
+        Of the data's shape.
+    mask : array_like, Tensor or path, optional
+        True where an entry is observed. Pass the one that the fit had.
+    entry_weights : array_like, Tensor or path, optional
+        The fit's, unless they came from a file that is still there.
+
+    Examples
+    --------
+    >>> X, planted = parcpd.synthetic((9, 8, 7), rank=2, noise=0.01)
+    >>> [len(errors) for errors in parcpd.slice_errors(X, planted)]
+    [9, 8, 7]
     """
-    model, observed = with_data(model, X, mask)
-    with sized_threads(observed.layout.group):
+    with with_data(model, tensor_of(X), mask, entry_weights) as (model, observed):
+        assert observed is not None
         return errors_by_slice(observed, model)
 
 
-def diagnose(model: Any, X: Any = None, *, mask: Any = None) -> Diagnosis:
-    """Every diagnostic, with a verdict. Collective if `X` is a distributed tensor."""
-    return diagnosis_of(*with_optional_data(model, X, mask))
+def diagnose(
+    model: Any, X: Any = None, *, mask: Any = None, entry_weights: Any = None, mode: int | str = 0
+) -> Diagnosis:
+    """Every diagnostic, with a verdict. Collective if `X` is a distributed tensor.
+
+    Parameters
+    ----------
+    model : CPModel, or a (weights, factors) pair
+        A fitted model also brings the record of its fit.
+    X : Tensor or array_like, optional
+        The data. Without them, the findings that need them are "unknown".
+    mask : array_like, Tensor or path, optional
+        True where an entry is observed. Pass the one that the fit had.
+    entry_weights : array_like, Tensor or path, optional
+        The fit's, unless they came from a file that is still there.
+    mode : int or str
+        The mode of the samples, whose leverage is judged.
+
+    Examples
+    --------
+    >>> X, _ = parcpd.synthetic((9, 8, 7), rank=2, noise=0.01)
+    >>> parcpd.diagnose(parcpd.cp(X, 2).model, X)["degeneracy"].level
+    'good'
+    """
+    with with_data(model, X, mask, entry_weights, mode=mode) as (model, observed):
+        slices = Slices.of(observed, model) if observed else None
+        return diagnosis_of(model, observed, slices, mode_number(model.axes, mode))
 
 
-def with_data(model: Any, X: Any, mask: Any) -> tuple[CPModel, Observed]:
-    """Collective: the checked model, with the data's axes where it has none, and the data."""
-    tensor = as_tensor(X)
+@contextmanager
+def with_data(
+    model: Any, X: Any, mask: Any, entry_weights: Any = None, **others: Any
+) -> Iterator[tuple[CPModel, Observed | None]]:
+    """Open a call: the checked model, with the data's axes where it has none, and any data."""
+    if X is None:
+        if mask is not None or entry_weights is not None:
+            what = "a mask" if mask is not None else "entry_weights"
+            raise InputError(f"{what} needs the data that it belongs to")
+        yield as_model(model), None
+        return
+    tensor = tensor_of(X)
     group = tensor.layout.group
-    with group.sharing_failure():
-        model = reordered(as_model(model, tensor.shape), tensor.axes)
-        require_aligned("the model", model.axes, tensor.axes)
-    group.require_same("mask", mask is None)
-    group.require_close("model", [model.weights, *model.factors])
-    pairs = zip(model.axes, tensor.axes, strict=True)
-    model.axes = tuple(theirs if own == Axis() else own for own, theirs in pairs)
-    with sized_threads(group):
-        return model, Observed(tensor, as_mask(mask, tensor))
+    with collective(group, X=tensor, model=model, mask=mask, entry_weights=entry_weights, **others):
+        model = matched(as_model(model, tensor.shape), tensor.axes)
+        pairs = zip(model.axes, tensor.axes, strict=True)
+        model.axes = tuple(own.completed_by(theirs) for own, theirs in pairs)
+        loss = checked_loss(recorded_option(model, "loss"))
+        weights = recorded_weights(model, entry_weights, group)
+        observed = observed_of(tensor, mask, loss, weights).under(model.preprocessing).measured()
+        observed.require_signal()
+        yield model, observed
 
 
-def with_optional_data(model: Any, X: Any, mask: Any) -> tuple[CPModel, Observed | None]:
-    if X is not None:
-        return with_data(model, X, mask)
-    if mask is not None:
-        raise InputError("a mask needs the data that it belongs to")
-    return as_model(model), None
+def diagnosis_of(
+    model: CPModel, observed: Observed | None, slices: Slices | None, sample_mode: int
+) -> Diagnosis:
+    group, fit = observed.layout.group if observed else ALONE, model.metadata
+    reason = group.from_root(lambda: obstacle(model, observed))
+    core = consistency(observed, model) if observed and not reason else None
+    fixed = fit.get("options", {}).get("fixed_modes", ())
+    gaps = gaps_of(observed, model, fixed) if observed else None
+    missing = observed.tensor.size - observed.count if observed else fit.get("missing")
 
-
-def diagnosis_of(model: CPModel, observed: Observed | None) -> Diagnosis:
-    if observed is None:
-        core = findings.on_consistency(None, obstacle(model))
-        unchecked = Finding("unknown", findings.NO_DATA)
-        return Diagnosis(_findings(model, findings.on_error(model, None), core, unchecked))
-    group = observed.layout.group
-    exact = resolution(observed.tensor.dtype)
-    with sized_threads(group):
-        reason = group.from_root(lambda: obstacle(model))
-        core = findings.on_consistency(None if reason else consistency(observed, model), reason)
-        errors = errors_by_slice(observed, model)
+    is_deviance = fit.get("explained") is not None and not (observed and observed.is_plain)
 
     def judge() -> dict[str, Finding]:
-        error = math.sqrt(np.nansum(errors[0] ** 2 * observed.per_slice[0]) / observed.count)
-        outliers = findings.on_outliers(model, errors, [outlying(e, exact) for e in errors])
-        return _findings(model, findings.on_error(model, error, exact), core, outliers)
+        on_gaps = findings.on_gaps(model, gaps, missing)
+        found = {
+            "error": (findings.on_deviance if is_deviance else findings.on_error)(model, slices),
+            "convergence": findings.on_convergence(model),
+            "agreement": findings.on_starts(model),
+            "degeneracy": findings.on_degeneracy(model),
+            "gaps": on_gaps,
+            "condition_number": findings.on_condition(model, on_gaps),
+            "core_consistency": findings.on_consistency(core, reason),
+            "outliers": findings.on_outliers(model, slices, sample_mode),
+            "leverage": findings.on_leverage(model, sample_mode),
+        }
+        if "validation" in fit:
+            found["replication"] = findings.on_replication(model)
+        if notes := fit.get("warnings"):
+            verdict = f"The fit warned that {'; and '.join(notes)}."
+            found["warnings"] = Finding("caution", verdict, notes)
+        return found
 
-    return Diagnosis(group.from_root(judge), errors)
-
-
-def _findings(model: CPModel, error: Finding, core: Finding, slices: Finding) -> dict[str, Finding]:
-    found = {
-        "error": error,
-        "convergence": findings.on_convergence(model),
-        "agreement": findings.on_starts(model),
-        "degeneracy": findings.on_degeneracy(model),
-        "condition_number": findings.on_condition(model),
-        "core_consistency": core,
-        "outliers": slices,
-    }
-    if notes := model.metadata.get("warnings"):
-        verdict = f"The fit warned that {'; and '.join(notes)}."
-        found["warnings"] = Finding("caution", verdict, notes)
-    return found
+    found, axis = group.from_root(judge), model.axes[sample_mode]
+    flagged = [
+        found[name].value[sample_mode] for name in ("leverage", "outliers") if found[name].value
+    ]
+    scale = axis.labels or axis.values or range(model.shape[sample_mode])
+    suspects = [scale[i] for i in dict.fromkeys(chain(*flagged))]
+    key = mode_keys(model.axes)[sample_mode]
+    return Diagnosis(found, slices.errors if slices else None, {key: suspects})

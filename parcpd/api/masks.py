@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
-import zlib
 from typing import Any
 
 import numpy as np
 
-from parcpd.errors import InputError
-from parcpd.model import Array
-from parcpd.tensor.create import as_array
-from parcpd.tensor.dense import Tensor
+from parcpd.base.devices import to_host
+from parcpd.base.errors import InputError
+from parcpd.base.types import Array
+from parcpd.data.tensor import Tensor
+from parcpd.io.loading import load_like, mask_selection
+from parcpd.io.objects import labelled, matched_values
+from parcpd.io.selection import cropped_axes, take
+from parcpd.model.alignment import require_aligned
 
-SAMPLE = 1 << 16  # entries compared between processes, which may each have drawn their own mask
 GIVEN = "given"  # stands in a model file for a mask that came from no file
 
 
@@ -21,20 +23,23 @@ def as_mask(mask: Any, tensor: Tensor) -> Tensor | Array | None:
     """Collective: a tensor or a whole array, cropped as `tensor` was when it was loaded."""
     if mask is None or isinstance(mask, Tensor):
         return mask
-    from parcpd.io.selection import take
-    from parcpd.io.tensors import load_like, mask_selection
-
     if isinstance(mask, str | os.PathLike):
         return load_like(mask, tensor)
     with tensor.layout.group.sharing_failure():
-        array = as_array(mask)
+        array, axes = given = labelled(to_host(mask))
         if array.dtype.kind not in "biuf":
             raise InputError(f"the mask must hold booleans or numbers, not {array.dtype}")
-        array = take(np.ma.filled(array, 0), mask_selection(tensor, array.shape))
-    if tensor.layout.group.size > 1:
-        sample = array.flat[:: array.size // SAMPLE | 1] != 0
-        tensor.layout.group.require_same("mask", zlib.crc32(sample.tobytes()))
-    return array
+        if axes and (array.shape not in tensor.crops or array.shape == tensor.shape):
+            array = matched_values(given, tensor.axes, "the mask", "the data")
+            if array.ndim > len(axes):  # it names some modes, and holds for all of the others
+                lengths = zip(array.shape, tensor.shape, strict=True)
+                array = np.broadcast_to(
+                    np.ma.filled(array, 0), [m if n == 1 else n for n, m in lengths]
+                )
+            return take(np.ma.filled(array, 0), mask_selection(tensor, array.shape))
+        selection = mask_selection(tensor, array.shape)
+        require_aligned("the mask", cropped_axes(axes, selection) or tensor.axes, tensor.axes)
+        return take(np.ma.filled(array, 0), selection)
 
 
 def mask_name(mask: Any) -> str:

@@ -1,139 +1,226 @@
-"""The options of a fit, checked."""
+"""The one list of a fit's options. The keywords of `cp` and `scan_ranks`, their docstrings and the
+flags of the command line all come from it, so it imports nothing heavy.
+"""
 
 from __future__ import annotations
 
-import hashlib
+import inspect
 import os
-from dataclasses import dataclass, fields, replace
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
-from typing import Any
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
+from parcpd.base.errors import InputError
 
-from parcpd import defaults
-from parcpd.alignment import reordered, require_aligned
-from parcpd.api.masks import mask_name
-from parcpd.api.metrics import Hybrid, Mahalanobis
-from parcpd.errors import InputError, non_negative, shape_text, whole_number, whole_numbers
-from parcpd.model import CPModel, as_model
-from parcpd.tensor.dense import Tensor
+if TYPE_CHECKING:
+    from parcpd.api.losses import Huber, Loss
+    from parcpd.api.metric_methods import Hybrid, Mahalanobis
+    from parcpd.solve.state import Sweep
+
+METHODS = ("auto", "als", "amdm", "hybrid", "opt")
+INITS = ("random", "svd")
+CHECKPOINT_SECONDS = 300
+SCAN_STARTS = 5
+MODEL, METHOD, STOPPING = "model", "method", "stopping and resuming"  # sections of --help
+# What TensorLy, pyttb and scikit-learn call the options.
+OTHER_NAMES = {
+    "random_state": "seed", "n_iter_max": "max_sweeps", "maxiters": "max_sweeps",
+    "max_iter": "max_sweeps", "stoptol": "tol", "n_init": "n_starts", "verbose": "progress",
+    "printitn": "progress", "l2_reg": "ridge", "non_negative": "nonnegative",
+    "nn_modes": "nonnegative", "n_components": "rank", "weights": "entry_weights",
+    "objective": "loss",
+}  # fmt: skip
+
+type Modes = int | str | Sequence[int | str] | None
 
 
-@dataclass(frozen=True)
+def about(text: str, section: str | None = None, metavar: str = "", **flag: Any) -> dict[str, Any]:
+    """An option's description. With a `section` it is also a flag, which shows as `metavar`."""
+    return {"text": text, "section": section, "metavar": metavar, **flag}
+
+
+@dataclass(frozen=True, kw_only=True)
 class Options:
-    rank: int
-    method: Any = defaults.METHOD
-    init: Any = "random"
-    n_starts: int | None = None
-    seed: int = 0
-    tol: float = defaults.TOL
-    max_sweeps: int = defaults.MAX_SWEEPS
-    max_seconds: float | None = None
-    nonnegative: Any = ()
-    ridge: float = 0.0
-    fixed_modes: Any = ()
-    mask: Any = None
-    checkpoint: Any = None
-    checkpoint_every: float = defaults.CHECKPOINT_SECONDS
-    callback: Any = None
-    progress: bool = False
-
-    def record(self) -> dict[str, Any]:
-        """The options that shape the result, as JSON values."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        del values["callback"], values["progress"], values["checkpoint"], values["checkpoint_every"]
-        return values | {
-            "method": str(self.method),
-            "init": _name_of(self.init) if isinstance(self.init, CPModel) else self.init,
-            "nonnegative": list(self.nonnegative),
-            "fixed_modes": list(self.fixed_modes),
-            "mask": None if self.mask is None else mask_name(self.mask),
-        }
-
-
-def _name_of(model: CPModel) -> str:
-    numbers = b"".join(array.tobytes() for array in (model.weights, *model.factors))
-    return f"the model {hashlib.sha256(numbers).hexdigest()[:12]}"
-
-
-def check_options(tensor: Tensor, rank: Any, given: dict[str, Any]) -> Options:
-    names = [field.name for field in fields(Options)][1:]
-    for name in given.keys() - names:
-        close = get_close_matches(name, names, 1)
-        hint = f"did you mean {close[0]!r}?" if close else f"there are {', '.join(names)}"
-        raise InputError(f"there is no option {name!r}; {hint}")
-    options = Options(whole_number("rank", rank, 1), **given)
-    if options.callback is not None and not callable(options.callback):
-        raise InputError(f"callback must be a function; got {options.callback!r}")
-    if options.checkpoint is None and "checkpoint_every" in given:
-        raise InputError("checkpoint_every needs a checkpoint")
-    if options.checkpoint is not None and not isinstance(options.checkpoint, str | os.PathLike):
-        raise InputError(f"checkpoint must be a path; got {options.checkpoint!r}")
-    limit, starts = options.max_seconds, options.n_starts
-    fixed = _check_modes("fixed_modes", options.fixed_modes, tensor)
-    nonnegative = _check_modes("nonnegative", options.nonnegative, tensor)
-    options = replace(
-        options,
-        init=_check_init(options.init, tensor, options.rank, fixed),
-        n_starts=None if starts is None else whole_number("n_starts", starts, 1),
-        seed=whole_number("seed", options.seed, 0),
-        tol=non_negative("tol", options.tol),
-        max_sweeps=whole_number("max_sweeps", options.max_sweeps, 0),
-        max_seconds=None if limit is None else non_negative("max_seconds", limit),
-        nonnegative=tuple(mode for mode in nonnegative if mode not in fixed),
-        ridge=non_negative("ridge", options.ridge),
-        fixed_modes=fixed,
-        checkpoint_every=non_negative("checkpoint_every", options.checkpoint_every),
-    )
-    _check_method(options, tensor)
-    return options
-
-
-def _check_method(options: Options, tensor: Tensor) -> None:
-    method = options.method
-    if isinstance(method, Hybrid | Mahalanobis):
-        method.check(tensor.shape, options.rank)
-    elif not isinstance(method, str) or method not in defaults.METHODS:
-        names = ", ".join(map(repr, defaults.METHODS))
-        raise InputError(f"method must be {names}, a Hybrid or a Mahalanobis; got {method!r}")
-    least_squares = method in ("auto", "als", "hybrid", "opt", Hybrid(0))
-    if (options.nonnegative or options.ridge) and not least_squares:
-        name = "non-negativity" if options.nonnegative else "ridge"
-        raise InputError(f"{name} is defined for least squares, which {method} does not end in")
-    if options.nonnegative and method == "opt":
-        raise InputError("method 'opt' does not support non-negativity; use 'auto' or 'als'")
+    method: str | Hybrid | Mahalanobis = field(default="auto", metadata=about(
+        "auto reaches the best fit soonest; als is the textbook method; amdm finds exact models; "
+        "hybrid goes from amdm to als; opt is L-BFGS",
+        METHOD, "|".join(METHODS),
+    ))  # fmt: skip
+    init: Any = field(default="random", metadata=about(
+        "the first start: random, svd or a model", METHOD, "random|svd|MODEL"
+    ))  # fmt: skip
+    n_starts: int | None = field(default=None, metadata=about(
+        "keep the best of this many starts; by default auto chooses, and other methods run one",
+        METHOD, "N", flag="--starts",
+    ))  # fmt: skip
+    effort: float = field(default=1.0, metadata=about(
+        "how hard auto searches: 4 allows four times the starts and the sweeps", METHOD, "TIMES"
+    ))  # fmt: skip
+    seed: int = field(default=0, metadata=about("chooses the random starts", METHOD, "N"))
+    tol: float = field(default=1e-9, metadata=about(
+        "stop when a sweep gains less than this fraction of the error; 0 never does",
+        STOPPING, "FRACTION",
+    ))  # fmt: skip
+    max_sweeps: int = field(default=5000, metadata=about(
+        "end each start after this many sweeps", STOPPING, "N"
+    ))  # fmt: skip
+    max_seconds: float | None = field(default=None, metadata=about(
+        "stop after the sweep that passes this time", STOPPING, "SECONDS"
+    ))  # fmt: skip
+    nonnegative: bool | str | Sequence[int | str] | None = field(default=False, metadata=about(
+        "keep the factors non-negative: all of them, or those of the modes listed",
+        MODEL, "MODES", alone=True,
+    ))  # fmt: skip
+    constraints: Mapping[Any, Any] | None = field(default=None, metadata=about(
+        "for each of some modes, what its columns must be like: nonnegative, unimodal, orthogonal, "
+        "smooth:STRENGTH or l1:STRENGTH",
+        MODEL, "MODE=NAME,...",
+    ))  # fmt: skip
+    loss: str | Huber | Loss = field(default="gaussian", metadata=about(
+        "gaussian is least squares; poisson is for counts, bernoulli for 0 and 1, gamma for "
+        "positive data with relative errors, and huber or huber:DELTA for data with outliers",
+        MODEL, "NAME",
+    ))  # fmt: skip
+    entry_weights: Any = field(default=None, metadata=about(
+        "multiply each entry's loss by these, such as 1 / variance; they may be broadcast",
+        MODEL, "FILE",
+    ))  # fmt: skip
+    ridge: float = field(default=0.0, metadata=about(
+        "a penalty on the factors' squared norms", MODEL, "STRENGTH"
+    ))  # fmt: skip
+    fixed_modes: Modes = field(default=None, metadata=about(
+        "keep these factors of the starting model", MODEL, "MODES"
+    ))  # fmt: skip
+    center: Modes = field(default=None, metadata=about(
+        "subtract the mean across each of these modes, such as the samples", MODEL, "MODES"
+    ))  # fmt: skip
+    scale: Modes = field(default=None, metadata=about(
+        "after centring, scale each slice of these modes to an RMS of 1", MODEL, "MODES"
+    ))  # fmt: skip
+    mask: Any = field(default=None, metadata=about(
+        "1 where an entry is observed and 0 where not; NaN is missing without it", MODEL, "FILE"
+    ))  # fmt: skip
+    checkpoint: str | os.PathLike[str] | None = field(default=None, metadata=about(
+        "keep the state in this file, and resume from it if it exists", STOPPING, "PATH"
+    ))  # fmt: skip
+    checkpoint_every: float | None = field(default=None, metadata=about(
+        f"the seconds between checkpoints, {CHECKPOINT_SECONDS} by default; one is also written on "
+        "a signal and at the end",
+        STOPPING, "SECONDS",
+    ))  # fmt: skip
+    callback: Callable[[Sweep], object] | None = field(default=None, metadata=about(
+        "called with each Sweep; True on any process stops the fit"
+    ))  # fmt: skip
+    progress: bool = field(default=False, metadata=about("show progress on standard error"))
 
 
-def _check_modes(name: str, modes: Any, tensor: Tensor) -> tuple[int, ...]:
-    if modes is None or isinstance(modes, bool | np.bool_):
-        return tuple(range(tensor.ndim)) if modes else ()
-    modes = whole_numbers(name, [modes] if isinstance(modes, int | np.integer) else modes, 0)
-    if (last := max(modes, default=0)) >= tensor.ndim:
-        raise InputError(f"{name} names mode {last}, but the modes are 0 to {tensor.ndim - 1}")
-    return tuple(sorted(set(modes)))
+@dataclass(frozen=True, kw_only=True)
+class ScanOptions(Options):
+    """Ranks that are too high converge slowly, and a scan needs only a few digits of errors."""
+
+    n_starts: int | None = SCAN_STARTS
+    tol: float = 1e-8
+    max_sweeps: int = 500
+    mode: int | str | None = field(default=None, metadata=about(
+        "the mode whose halves must have the same components; by default the first, or the "
+        "longest if that is short",
+        MODEL, "MODE",
+    ))  # fmt: skip
 
 
-def _check_init(init: Any, tensor: Tensor, rank: int, fixed: tuple[int, ...]) -> str | CPModel:
-    if len(fixed) == tensor.ndim:
-        raise InputError("every mode is fixed, so there is nothing to fit")
-    if isinstance(init, str):
-        if init not in defaults.INITS:
-            raise InputError(f"init must be 'random', 'svd' or a model; got {init!r}")
-        if fixed:
-            raise InputError("fixed_modes needs a model as init, to take those factors from")
-        return init
-    # With fixed modes the others may differ in length, as when scoring new samples.
-    model = as_model(init, None if fixed else tensor.shape)
-    if len(model.shape) != tensor.ndim or any(model.shape[k] != tensor.shape[k] for k in fixed):
-        raise InputError(
-            f"the model has shape {shape_text(model.shape)} and the tensor "
-            f"{shape_text(tensor.shape)}, but they must agree in the fixed modes"
+DESCRIPTIONS = {f.name: f.metadata for f in (*fields(Options), *fields(ScanOptions)) if f.metadata}
+
+
+class Fit[**Keywords, Outcome](Protocol):
+    def __call__(
+        self, X: Any, rank: int, *args: Keywords.args, **options: Keywords.kwargs
+    ) -> Outcome: ...
+
+
+class FitOfRanks[**Keywords, Outcome](Protocol):
+    def __call__(
+        self, X: Any, ranks: Sequence[int], *args: Keywords.args, **options: Keywords.kwargs
+    ) -> Outcome: ...
+
+
+class FitOfMode[**Keywords, Outcome](Protocol):
+    def __call__(
+        self,
+        X: Any,
+        rank: int,
+        mode: int | str = 0,
+        *args: Keywords.args,
+        **options: Keywords.kwargs,
+    ) -> Outcome: ...
+
+
+def fit_keywords[**Keywords, Outcome](
+    kind: Callable[Keywords, Options],
+) -> Callable[[Callable[[Any, int, Options, list[str]], Outcome]], Fit[Keywords, Outcome]]:
+    """Give a function of (X, rank, options, unknown) a keyword for each field of `kind` instead.
+
+    Other keywords are `unknown`. The function refuses them itself, on all processes at once.
+    """
+    return lambda function: _with_keywords(function, kind)
+
+
+def scan_keywords[**Keywords, Outcome](
+    kind: Callable[Keywords, ScanOptions],
+) -> Callable[
+    [Callable[[Any, Sequence[int], ScanOptions, list[str]], Outcome]], FitOfRanks[Keywords, Outcome]
+]:
+    return lambda function: _with_keywords(function, kind)
+
+
+def split_keywords[**Keywords, Outcome](
+    kind: Callable[Keywords, Options],
+) -> Callable[
+    [Callable[[Any, int, int | str, Options, list[str]], Outcome]], FitOfMode[Keywords, Outcome]
+]:
+    return lambda function: _with_keywords(function, kind, mode=0)
+
+
+def _with_keywords(function: Callable[..., Any], kind: Any, **defaults: Any) -> Any:
+    own = inspect.signature(function)
+    leading = [p.replace(default=defaults.get(p.name, p.empty)) for p in own.parameters.values()][
+        :-2
+    ]
+    known = {option.name for option in fields(kind)}
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        named = {p.name: p.default for p in leading[len(arguments) :] if p.default is not p.empty}
+        named |= {p.name: keywords.pop(p.name) for p in leading if p.name in keywords}
+        unknown = {name: keywords.pop(name) for name in keywords.keys() - known}
+        return function(*arguments, **named, options=kind(**keywords), unknown=sorted(unknown))
+
+    keywords = [
+        inspect.Parameter(
+            f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default, annotation=f.type
         )
-    if model.rank != rank:
-        raise InputError(f"the starting model has rank {model.rank}, but the fit rank {rank}")
-    model = reordered(model, tensor.axes)
-    require_aligned("the model", model.axes, tensor.axes, fixed)
-    for mode in fixed:
-        if not model.factors[mode].any(axis=0).all():
-            raise InputError(f"fixed mode {mode} has a column of zeros")
-    return model
+        for f in fields(kind)
+    ]
+    vars(call)["__signature__"] = own.replace(parameters=[*leading, *keywords])
+    call.__doc__ = (inspect.getdoc(function) or "").replace(
+        "\n\nReturns\n", "".join(map(_documented, fields(kind))) + "\n\nReturns\n"
+    )
+    return call
+
+
+def _documented(option: Any) -> str:
+    text = DESCRIPTIONS[option.name]["text"]
+    lines = textwrap.indent(textwrap.fill(f"{text[0].upper()}{text[1:]}.", 92), "    ")
+    return f"\n{option.name} : {option.type}, default {option.default!r}\n{lines}"
+
+
+def refuse_unknown(names: Sequence[str]) -> None:
+    if "device" in names:
+        raise InputError("a fit runs where its tensor is; give device= to load or distribute")
+    known = [option.name for option in fields(Options)]
+    for name in names:
+        close = [OTHER_NAMES[name]] if name in OTHER_NAMES else get_close_matches(name, known, 1)
+        hint = f"did you mean {close[0]!r}?" if close else f"there are {', '.join(known)}"
+        raise InputError(f"there is no option {name!r}; {hint}")

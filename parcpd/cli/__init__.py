@@ -14,14 +14,39 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from parcpd import signals
-from parcpd.cli import common, convert, fit, generate, info, plan, reconstruct, report, scan
-from parcpd.errors import InputError
-from parcpd.parallel.launcher import launched_index
-from parcpd.version import __version__
+from parcpd.base import console, signals
+from parcpd.base.errors import InputError
+from parcpd.base.progress import current_progress, progress_display
+from parcpd.base.version import __version__
+from parcpd.cli import (
+    common,
+    convert_command,
+    fit_command,
+    generate_command,
+    info_command,
+    plan_command,
+    plot_command,
+    project_command,
+    reconstruct_command,
+    report_command,
+    scan_command,
+    validate_command,
+)
+from parcpd.parallel.launcher import launched_index, launched_processes
 
-COMMANDS = (fit, scan, report, generate, reconstruct, info, convert, plan)
-BAD_INPUT = 2
+COMMANDS = (
+    fit_command,
+    scan_command,
+    validate_command,
+    plot_command,
+    report_command,
+    project_command,
+    generate_command,
+    reconstruct_command,
+    info_command,
+    convert_command,
+    plan_command,
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -32,9 +57,10 @@ class Parser(argparse.ArgumentParser):
 def make_parser() -> Parser:
     parser = Parser(
         prog="parcpd",
-        description="CP decomposition of dense tensors. Start it with mpiexec or srun to use "
+        description="CP decomposition of tensors. Start it with mpiexec or srun to use "
         "several processes.",
-        epilog="Exit codes: 0 finished, 2 bad input, 75 stopped by a signal with the work saved, "
+        epilog="Exit codes: 0 finished, 2 bad input, 73 the model could not be saved, 74 an output "
+        "could not be written as asked, 75 stopped by a signal with the work saved, "
         "any other a fault.",
     )
     parser.add_argument("--version", action="version", version=f"parcpd {__version__}")
@@ -42,7 +68,7 @@ def make_parser() -> Parser:
     for module in COMMANDS:
         summary, _, example = str(module.__doc__).partition("\n\n")
         command = commands.add_parser(
-            module.__name__.rpartition(".")[2],
+            module.__name__.rpartition(".")[2].removesuffix("_command"),
             help=summary[0].lower() + summary[1:-1],
             description=summary,
             epilog=example,
@@ -62,21 +88,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
             signals.catch()
         with signals.deferring(deferred), warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            return parsed.run(parsed) or 0
+            with progress_display(common.speaks(parsed)):
+                return parsed.run(parsed) or 0
     except InputError as error:
         _report(error)
-        return BAD_INPUT
+        return common.BAD_INPUT
+    except MemoryError as error:
+        if launched_processes() > 1:  # the others know nothing of it, so the job must abort
+            raise
+        console.say(f"parcpd: error: there is not enough memory. {error}".rstrip())
+        return common.BAD_INPUT
 
 
 def _show_warning(message: object, *where: object, **file: object) -> None:
-    print(f"parcpd: warning: {message}", file=sys.stderr, flush=True)
+    current_progress().clear()
+    console.say(f"parcpd: warning: {message}")
 
 
 def _report(error: InputError) -> None:
     """Print once, before any process exits: a launcher may kill the rest when one does."""
 
     def say() -> None:
-        print(f"parcpd: error: {error}", file=sys.stderr, flush=True)
+        console.say(f"parcpd: error: {error}")
 
     try:
         common.world().from_root(say)

@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import argparse
+import csv
 import json
-import sys
+from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
-from parcpd.errors import shape_text, size_text
-from parcpd.files import check_writable
-from parcpd.io.formats import FORMATS, TENSOR_SUFFIXES
+from parcpd.base import console
+from parcpd.base.errors import InputError
+from parcpd.base.files import check_writable
+from parcpd.base.progress import current_progress
+from parcpd.base.text import shape_text, size_text
+from parcpd.io.registry import FORMATS, TENSOR_SUFFIXES
 
 if TYPE_CHECKING:
+    from parcpd.api.result import Result
+    from parcpd.api.scan import Scan
+    from parcpd.data.tensor import Tensor
     from parcpd.parallel.group import Group
-    from parcpd.tensor.dense import Tensor
 
+# Exit codes. Those above 2 are from sysexits.h.
+BAD_INPUT = 2
+NOT_SAVED = 73  # EX_CANTCREAT: no place had room for the model
+NOT_AS_ASKED = 74  # EX_IOERR: an output failed, and the messages say what was saved where
 INTERRUPTED = 75  # EX_TEMPFAIL: run it again
+
 TENSOR_OUTPUT_HELP = f"the file to write: {', '.join(TENSOR_SUFFIXES)}"
 
 
@@ -25,6 +36,11 @@ def integers(text: str) -> tuple[int, ...]:
     except ValueError:
         message = f"expected whole numbers with commas between, such as 4,2,1; got {text!r}"
         raise argparse.ArgumentTypeError(message) from None
+
+
+def modes(text: str) -> list[str]:
+    """Numbers or names, which only the tensor can check."""
+    return [part.strip() for part in text.split(",")]
 
 
 def add_shape_and_rank(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +54,15 @@ def add_rank(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-r", "--rank", type=int, required=True, help="the number of components")
 
 
-def add_layout_arguments(parser: argparse.ArgumentParser, default_dtype: str = "float64") -> None:
+def add_sample_mode(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--mode", default=0, help="the mode of the samples, by number or name (default: 0)"
+    )
+
+
+def add_layout_arguments(
+    parser: argparse.ArgumentParser, default_dtype: str = "float64", device: bool = True
+) -> None:
     group = parser.add_argument_group("layout")
     group.add_argument(
         "--grid",
@@ -51,6 +75,18 @@ def add_layout_arguments(parser: argparse.ArgumentParser, default_dtype: str = "
         choices=["float64", "float32"],
         help=f"the tensor's precision (default: {default_dtype})",
     )
+    if device:
+        group.add_argument(
+            "--device",
+            choices=["cpu", "gpu"],
+            default="cpu",
+            help="where the tensor is kept and worked on; start one process for each GPU "
+            "(default: cpu)",
+        )
+
+
+def layout_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("grid", "dtype", "device")}
 
 
 def add_input_arguments(parser: argparse.ArgumentParser, positional: bool = True) -> None:
@@ -61,11 +97,17 @@ def add_input_arguments(parser: argparse.ArgumentParser, positional: bool = True
             metavar="INPUT",
             help="the tensor: .npy, .mat, HDF5, NetCDF, Zarr, CSV, .tns and more",
         )
-    add_reading_arguments(parser)
+    add_reading_arguments(parser).add_argument(
+        "--exclude",
+        action="append",
+        metavar="[MODE=]A,B",
+        help="leave out the slices with these labels, such as outlying samples; with MODE=, they "
+        "may be values or indices, and it may be repeated for other modes",
+    )
     add_layout_arguments(parser, "float32 stays, all else becomes float64")
 
 
-def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+def add_reading_arguments(parser: argparse.ArgumentParser) -> Any:
     group = parser.add_argument_group("reading")
     group.add_argument(
         "--variable",
@@ -96,19 +138,62 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
         choices=[0, 1],
         help="a sparse text file's first index (default: from the indices)",
     )
+    group.add_argument(
+        "--modes",
+        type=lambda text: next(csv.reader([text], skipinitialspace=True)),
+        metavar="A,B,C",
+        help="a table's columns of labels (default: all but that of the values)",
+    )
+    group.add_argument(
+        "--count",
+        action="store_true",
+        default=None,
+        help="count a table's rows, as in a log of events",
+    )
+    group.add_argument(
+        "--missing-values",
+        action="append",
+        metavar="TEXT",
+        help="text that marks a table's value as missing, such as '<LOD'; may be repeated",
+    )
+    group.add_argument(
+        "--unlisted",
+        choices=["zero", "missing"],
+        help="what the entries are that sparse text or a table does not list",
+    )
+    group.add_argument(
+        "--storage",
+        choices=["dense", "sparse"],
+        help="how the tensor is held (default: sparse if it is large and few entries are listed)",
+    )
+    return group
 
 
 def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Those that were given, as `load` names them."""
-    names = ("variable", "select", "format", "shape", "order", "index_base")
-    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    """The reading options that were given, as keyword arguments for `load`."""
+    names = ["variable", "select", "format", "shape", "order", "index_base", "unlisted", "storage"]
+    names += ["modes", "count", "missing_values"]
+    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    return given | (
+        {"exclude": _excluded(texts)} if (texts := vars(arguments).get("exclude")) else {}
+    )
+
+
+def _excluded(texts: list[str]) -> Any:
+    """Each is one line of CSV, so a label with a comma in it goes in quotes."""
+    by_mode = defaultdict[str, list[str]](list)
+    for mode, _, names in (text.rpartition("=") for text in texts):
+        by_mode[mode] += next(csv.reader([names], skipinitialspace=True))
+    if "" in by_mode and len(by_mode) > 1:
+        raise InputError("give MODE= with every --exclude, or with none")
+    return by_mode.get("", dict(by_mode))
 
 
 def load_input(arguments: argparse.Namespace) -> Tensor:
-    from parcpd.io.tensors import load
+    from parcpd.io.loading import load
 
     options = reading_options(arguments)
-    return load(arguments.input, **options, grid=arguments.grid, dtype=arguments.dtype)
+    return load(arguments.input, **options, **layout_options(arguments))
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
@@ -127,32 +212,59 @@ def check_output(path: str, *inputs: str | None) -> None:
 
 
 def check_tensor_output(path: str, *inputs: str) -> None:
-    from parcpd.io import outputs
+    from parcpd.io import saving
 
-    world().from_root(lambda: outputs.check_tensor_output(path, *inputs))
+    world().from_root(lambda: saving.check_tensor_output(path, *inputs))
+
+
+def exit_code(outcome: Result | Scan) -> int:
+    """Job scripts requeue on INTERRUPTED, which gains nothing if the checkpoint was not written."""
+    if not outcome.interrupted:
+        return 0
+    return NOT_AS_ASKED if outcome.checkpoint_failed else INTERRUPTED
+
+
+def speaks(arguments: argparse.Namespace) -> bool:
+    """Process 0 tells of the work, unless --quiet was given or the command has no work to tell."""
+    return not getattr(arguments, "quiet", True) and world().index == 0
 
 
 def say(arguments: argparse.Namespace, message: str) -> None:
-    if world().index == 0 and not arguments.quiet:
-        print(message, file=sys.stderr, flush=True)
+    if speaks(arguments):
+        current_progress().clear()
+        console.say(message)
+
+
+def answer(text: str) -> int:
+    """Collective: print what is a command's only result, and return the exit code."""
+    current_progress().clear()
+    return 0 if world().from_root(lambda: console.show(text)) else NOT_AS_ASKED
 
 
 def finish(arguments: argparse.Namespace, message: str, outcome: dict[str, Any]) -> None:
+    """Say `message`, and with --json print `outcome`."""
     say(arguments, message)
     if world().index == 0 and arguments.json:
-        print(json.dumps(outcome), flush=True)
+        console.show(json.dumps(outcome))
 
 
 def describe(tensor: Tensor) -> str:
     size = size_text(tensor.size * tensor.dtype.itemsize)
+    if tensor.storage == "sparse":
+        size = "sparse: {nonzeros:,} listed, the rest {unlisted}".format_map(vars(tensor))
     count = tensor.layout.group.size
     where = "1 process" if count == 1 else f"{count} processes as {shape_text(tensor.grid)}"
+    if tensor.device == "gpu":
+        from parcpd.kernels.gpu.cuda import card_name
+
+        where += f" ({card_name()})"
     return f"{shape_text(tensor.shape)} {tensor.dtype} ({size}) on {where}"
 
 
 def write_tensor(arguments: argparse.Namespace, tensor: Tensor) -> None:
-    from parcpd.io.outputs import save
+    from parcpd.io.saving import save
 
+    current_progress().begin(f"writing {arguments.output}")
     save(arguments.output, tensor)
     outcome = {"output": arguments.output, "shape": tensor.shape, "dtype": tensor.dtype.name}
     finish(arguments, f"wrote {arguments.output}: {describe(tensor)}", outcome)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from statistics import fmean
 
+from parcpd.base.stopwatch import KINDS, Stopwatch
 from parcpd.cli import common
-from parcpd.stopwatch import KINDS, Stopwatch
 
 
 def spread(stopwatch: Stopwatch) -> dict[str, dict[str, float]]:

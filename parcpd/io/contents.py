@@ -3,39 +3,50 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from parcpd.errors import InputError, shape_text, whole_numbers
-from parcpd.files import PathLike
+from parcpd.base.checks import whole_numbers
+from parcpd.base.errors import InputError
+from parcpd.base.files import PathLike, as_path
+from parcpd.base.text import abridged, shape_text
+from parcpd.data.create import working_dtype
+from parcpd.data.sparse.sparse_tensor import check_storage, suits_sparse
 from parcpd.io.detect import detect
-from parcpd.io.formats import FORMATS, module_of, reading
+from parcpd.io.registry import FORMATS, module_of, reading
 from parcpd.io.selection import as_slices, narrowed, shape_of
 from parcpd.io.stored import Listed, Source, Stored
-from parcpd.parallel.memory import node_memory
-from parcpd.tensor.create import working_dtype
+from parcpd.parallel.memory import memory_for_one_process
 
 NAMES_SHOWN = 20
 
 
 def source_of(path: PathLike, **options: Any) -> Source:
     """Check what the user says of a file, and settle its format."""
-    if not isinstance(path, str) and not hasattr(path, "__fspath__"):
-        raise InputError(f"expected the name of a file, not {path!r:.60}")
-    source = Source(Path(path), **options)
+    source = Source(as_path(path), **options)
     for name, choices in ("format", tuple(FORMATS)), ("order", ("C", "F")), ("index_base", (0, 1)):
         if (value := getattr(source, name)) not in (None, *choices):
             raise InputError(f"{name} must be one of {', '.join(map(str, choices))}; got {value!r}")
+    check_storage(source.storage, source.unlisted)
     shape = None if source.shape is None else whole_numbers("shape", source.shape, 1)
     with reading(path):
         format = source.format or detect(source.path, shape is not None)
         if format == "mat" and detect(source.path) == "mat73":
             format = "mat73"
         for name, value in options.items():
-            if value is not None and name not in ("format", *FORMATS[format].options):
+            if value is not None and name not in ("format", "storage", *FORMATS[format].options):
                 raise InputError(f"{name} does not apply to {FORMATS[format].title}")
-    return replace(source, format=format, shape=shape)
+    modes, gaps = (texts_of(name, options.get(name)) for name in ("modes", "missing_values"))
+    return replace(source, format=format, shape=shape, modes=modes, missing_values=gaps)
+
+
+def texts_of(name: str, given: Any) -> list[str] | None:
+    if given is None or isinstance(given, str):
+        return None if given is None else [given]
+    if not isinstance(given, Iterable):
+        raise InputError(f"{name} must be a list of text; got {given!r}")
+    return [str(item) for item in given]
 
 
 def arrays_of(source: Source) -> list[Stored]:
@@ -47,7 +58,7 @@ def reading_source(source: Source) -> Any:
 
 
 def candidates(arrays: list[Stored], variable: str | None) -> list[Stored]:
-    """That named, or those of three or more modes, or failing that the matrices."""
+    """The arrays that may be meant: the one named, else the tensors, else the matrices."""
     if variable is not None:
         return [array for array in arrays if array.name == str(variable).lstrip("/")]
     if len(arrays) == 1:
@@ -62,15 +73,16 @@ def choose(arrays: list[Stored], variable: str | None) -> Stored:
     if len(found) == 1:
         return found[0]
     names = [f"{a.name} ({shape_text(shape_of(a.kept)) or 'a scalar'})" for a in found or arrays]
-    listing = ", ".join(names[:NAMES_SHOWN]) + ", ..." * (len(names) > NAMES_SHOWN)
+    listing = abridged(names, NAMES_SHOWN)
     if found:
         raise InputError(f"it holds {listing}; choose one with variable (--variable)")
     wanted = "tensor or matrix" if variable is None else f"array of numbers named {variable!r}"
-    raise InputError(f"it holds no {wanted}" + f", only {listing}" * bool(names))
+    others = f", only {listing}" if names else ""
+    raise InputError(f"it holds no {wanted}{others}")
 
 
 def describe(path: PathLike, select: Any = None, **options: Any) -> dict[str, Any]:
-    """The file's arrays and, if one is meant, its facts. No more than a window is held."""
+    """The file's arrays, and the facts of the one that `load` would take, without loading it."""
     source = source_of(path, **options)
     with reading_source(source), source.closing:
         arrays = arrays_of(source)
@@ -86,7 +98,19 @@ def describe(path: PathLike, select: Any = None, **options: Any) -> dict[str, An
         selection = narrowed(array.kept, as_slices(select))
         shape = shape_of(selection)
         memory = math.prod(shape) * working_dtype(array.dtype).itemsize
-        countable = isinstance(array, Listed) or max(memory, array.spare) <= node_memory()
+        countable = (
+            isinstance(array, Listed) or max(memory, array.spare) <= memory_for_one_process()
+        )
+        if isinstance(array, Listed):
+            count = len(array.selected(selection).values)
+            storage = source.storage or ("sparse" if suits_sparse(shape, count) else "dense")
+            facts |= {"listed": count, "unlisted": array.unlisted, "storage": storage}
+            if storage == "sparse":
+                memory = (
+                    sum(a.nbytes for a in (*array.indices, array.values))
+                    * count
+                    // max(1, len(array.values))
+                )
         return facts | {
             "variable": array.name or None,
             "shape": shape,

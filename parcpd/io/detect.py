@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from pathlib import Path
 
-from parcpd.errors import InputError
-from parcpd.io.formats import module_of
-from parcpd.io.numbers import open_text
-from parcpd.io.planc import info_path
-from parcpd.io.toolbox import find_opening
+from parcpd.base.errors import InputError
+from parcpd.io.formats.numbers import COMPRESSIONS, open_bytes, open_text
+from parcpd.io.formats.planc import info_path
+from parcpd.io.formats.raw import parts
+from parcpd.io.formats.toolbox import find_opening
+from parcpd.io.registry import module_of
 
 HDF5 = b"\x89HDF\r\n\x1a\n"
 OPENINGS = {
@@ -19,10 +21,25 @@ OPENINGS = {
     b"MATLAB 7.3 MAT": "mat73",
     **dict.fromkeys((b"CDF\x01", b"CDF\x02", b"CDF\x05"), "netcdf"),
 }
+AS_TABLE = "parcpd.from_table(data, MODES, VALUES)"
+
+
+def elsewhere(title: str, library: str, call: str, then: str = "parcpd.cp(data, RANK)") -> str:
+    return f"it is {title}; in Python, run `import {library}; data = {library}.{call}` and `{then}`"
+
+
 REFUSED = {
     rb"\x80[\x02-\x05]": "it is a pickle, which parcpd never loads; save it with numpy.save",
     rb"\x1f\x8b|BZh|\xfd7zXZ": "it is compressed; unpack it first",
-    rb"\xff\xfe|\xfe\xff": "its text is UTF-16; save it as UTF-8",
+    rb"RD[AX][23]\n": elsewhere("R data", "rdata", "read_rda(path)[NAME]"),
+    rb"X\n\0\0\0[\x02\x03]": elsewhere("R data", "rdata", "read_rds(path)"),
+    rb"# Created by Octave": "it is Octave's text; save it again with `save -v7`",
+    rb"II[*+]\0|MM\0[*+]": elsewhere("TIFF", "tifffile", "imread(path)"),
+    rb"(?s).{344}n[+i]1\0|.{4}n[+i]2\0": elsewhere("NIfTI", "nibabel", "load(path).get_fdata()"),
+    rb"PAR1": elsewhere("Parquet", "pandas", "read_parquet(path)", AS_TABLE),
+    rb"(?s)PK\x03\x04.{26}(\[Content_Types\]\.xml|xl/|docProps/|_rels/)": elsewhere(
+        "a workbook", "pandas", "read_excel(path)", AS_TABLE
+    ),
 }
 SIGNED_SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".nc", ".nc4", ".dntn")
 ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
@@ -36,37 +53,67 @@ def detect(path: Path, has_shape: bool = False) -> str:
     if path.is_dir():
         if is_zarr(path):
             return "zarr"
+        files = [file for file in parts(path) if file.is_file()]
+        if any(map(_is_delimited, files[:2] + files[-1:])):
+            return "matrices"
         if has_shape:
             return "raw"
         raise InputError(
-            "it is a folder, but not Zarr; a folder of raw files needs shape (--shape)"
+            "it is a folder, but not of Zarr or text matrices; raw files need shape (--shape)"
         )
     if path.exists() and not path.is_file():
         raise InputError("it is not a regular file")
     with open(path, "rb") as file:
         head = file.read(8200)
     suffix = path.suffix.lower()
+    if head.startswith(tuple(COMPRESSIONS)):
+        with open_bytes(path) as file:
+            head = file.read(8200)
+        suffix = Path(path.stem).suffix.lower() if suffix in (".gz", ".bz2", ".xz") else suffix
+        if not head or _signed(path, head) or not _is_text(head):
+            _refuse_known(head)
+            raise InputError("it is compressed, and only text is read so; unpack it first")
     if not head:
         raise InputError("it is empty")
     if name := _signed(path, head):
+        if name == "npz":  # a workbook is a zip archive too
+            _refuse_known(head)
         return name
-    is_text = not re.search(rb"[\x00-\x08\x0e-\x19]", head)
+    is_text = _is_text(head)
     if has_shape and suffix not in (".csv", ".tsv") and not (is_text and suffix == ".tns"):
         return "raw"
     surely_text = is_text and (head.isascii() or suffix in (".csv", ".tsv", ".txt"))
     if not surely_text and info_path(path).is_file():
         return "planc"
-    for opening, reason in REFUSED.items():
-        if re.match(opening, head):
-            raise InputError(reason)
+    _refuse_known(head)
     if suffix in SIGNED_SUFFIXES and not (is_text and len(head) > 16):
         raise InputError(f"it does not begin as a {suffix} file does: it is truncated or damaged")
     if not is_text:
         raise InputError("its format is unknown; if it is raw numbers, give shape (--shape)")
     with open_text(path) as text:
+        text.reconfigure(errors="replace")  # a table may be in another encoding
         if find_opening(text):
             return "toolbox"
     return "frostt" if suffix == ".tns" else "csv"
+
+
+def _is_delimited(file: Path) -> bool:
+    """Raw floats can pass for text, but not for rows of numbers."""
+    with open(file, "rb") as opened:
+        head = opened.read(8200)
+    return _is_text(head) and bool(re.search(rb"\d\0?[,;\t]\0?[-\d ]", head))
+
+
+def _refuse_known(head: bytes) -> None:
+    for opening, reason in REFUSED.items():
+        if re.match(opening, head):
+            raise InputError(reason)
+
+
+def _is_text(head: bytes) -> bool:
+    is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = head.decode("utf-16" if is_wide else "latin-1", "replace")
+    return not re.search(r"[\x00-\x08\x0e-\x19]", text)
 
 
 def _signed(path: Path, head: bytes) -> str | None:

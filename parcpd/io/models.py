@@ -1,56 +1,42 @@
-"""Models in the format that a file's extension or content names."""
+"""Reading a model, in the format that its file's content shows. `model.model_file` writes them."""
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Any
-
-from parcpd import model_file
-from parcpd.errors import InputError
-from parcpd.files import PathLike, replacing
-from parcpd.io import model_csv
+from parcpd.base.errors import InputError
+from parcpd.base.files import PathLike, as_path
 from parcpd.io.detect import detect
-from parcpd.io.formats import FORMATS, module_of, output_format, reading
-from parcpd.model import CPModel
-from parcpd.stopwatch import counts_as
-
-EXPORTS = {".mat": "mat", ".csv": "csv"} | dict.fromkeys((".tns", ".txt", ".ktensor"), "toolbox")
-READ_ONLY_SUFFIXES = (".nc", ".nc4", ".tsv", ".raw")
-
-
-@counts_as("I/O")
-def save_model(path: PathLike, model: CPModel) -> None:
-    check_model_output(path)
-    if name := EXPORTS.get(Path(path).suffix.lower()):
-        with replacing(path) as temporary:
-            _module(name).write_model(temporary, model)
-    else:
-        model_file.save_model(path, model)
+from parcpd.io.formats import model_csv, model_npz
+from parcpd.io.registry import FORMATS, module_of, reading
+from parcpd.model.cp_model import CPModel
 
 
 def load_model(path: PathLike) -> CPModel:
-    """Read what `CPModel.save` wrote, or a ktensor of Tensor Toolbox, pyttb or GenTen.
+    """Read a model from a file, on the calling process alone.
 
-    Not collective.
+    Parameters
+    ----------
+    path : str or os.PathLike
+        What `CPModel.save` wrote, or a ktensor of Tensor Toolbox, pyttb or GenTen. The content
+        decides the format.
+
+    Returns
+    -------
+    CPModel
+        With the axes and the metadata that the format holds.
+
+    Examples
+    --------
+    >>> parcpd.CPModel([2.0], [np.ones((4, 1)), np.ones((3, 1))]).save("model.npz")
+    >>> parcpd.load_model("model.npz")
+    CPModel(shape=(4, 3), rank=1)
     """
+    file = as_path(path)
     with reading(path, "a model"):
-        name = detect(Path(path))
+        name = detect(file)
         if name == "npz":
-            return model_file.load_model(path)
-        if name not in ("mat73", *EXPORTS.values()):
-            raise InputError(f"it is {FORMATS[name].title}")
-        return _module(name).read_model(Path(path))
-
-
-def check_model_output(path: PathLike) -> None:
-    """Refuse a name that promises a format for tensors. No export needs an optional library."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in EXPORTS and (output_format(path) or suffix in READ_ONLY_SUFFIXES):
-        raise InputError(
-            f"cannot write a model to {path}: {suffix} is for tensors; "
-            f"end the name in .npz, {', '.join(EXPORTS)}"
-        )
-
-
-def _module(name: str) -> Any:
-    return model_csv if name == "csv" else module_of(name)
+            return model_npz.read_model(file)
+        if name == "csv":
+            return model_csv.read_model(file)
+        if name in ("mat", "mat73", "toolbox"):
+            return module_of(name).read_model(file)
+        raise InputError(f"it is {FORMATS[name].title}")

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from operator import index
 from typing import Any
 
-import numpy as np
-
-from parcpd.errors import InputError, shape_text
-from parcpd.model import Array, Axis
-from parcpd.partition import Shape
+from parcpd.base.errors import InputError
+from parcpd.base.text import shape_text
+from parcpd.base.types import Array, Shape
+from parcpd.model.axis import Axis
 
 Selection = tuple[Sequence[int], ...]  # ascending indices for each mode: a range or a list
 
@@ -63,28 +62,7 @@ def take(array: Array, selection: Selection) -> Array:
 
 
 def cropped_axes(axes: Sequence[Axis], selection: Selection) -> tuple[Axis, ...]:
-    return tuple(
-        Axis(
-            axis.name,
-            axis.values and [axis.values[i] for i in indices],
-            axis.labels and [axis.labels[i] for i in indices],
-        )
-        for axis, indices in zip(axes, selection, strict=False)
-    )
-
-
-def axis_from(name: Any, length: int, *scales: Any) -> Axis:
-    """An axis with the numbers and the text among `scales` that have one entry per index."""
-    values = labels = None
-    for scale in map(np.ma.ravel, scales):
-        if len(scale) != length or np.ma.is_masked(scale):
-            continue
-        if scale.dtype.kind in "biuf":
-            values = scale.astype(float).tolist() if np.isfinite(scale).all() else values
-        else:
-            items = np.ma.getdata(scale)
-            labels = [t.decode(errors="replace") if isinstance(t, bytes) else str(t) for t in items]
-    return Axis(str(name) if name else None, values, labels)
+    return tuple(axis.take(indices) for axis, indices in zip(axes, selection, strict=False))
 
 
 def _slice(part: Any) -> slice:

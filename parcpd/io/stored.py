@@ -14,13 +14,19 @@ from typing import Any
 
 import numpy as np
 
-from parcpd.errors import InputError, size_text
+from parcpd.base.arithmetic import ceil_div
+from parcpd.base.errors import InputError
+from parcpd.base.partition import WINDOW_ENTRIES
+from parcpd.base.progress import in_steps
+from parcpd.base.text import size_text
+from parcpd.base.types import Array, Box, Shape
+from parcpd.data.create import converted, working_dtype
+from parcpd.data.sparse.entries import Entries, fill
 from parcpd.io.selection import Selection, everything, take
 from parcpd.kernels.workers import in_parts
-from parcpd.model import Array, Axis
-from parcpd.parallel.memory import node_memory
-from parcpd.partition import WINDOW_ENTRIES, Box, Shape
-from parcpd.tensor.create import converted, working_dtype
+from parcpd.model.axis import Axis
+from parcpd.parallel.group import Group
+from parcpd.parallel.memory import memory_for_one_process
 
 PICKLED = "it holds pickled objects, which parcpd never loads"
 
@@ -40,6 +46,12 @@ class Source:
     shape: Shape | None = None
     order: str | None = None
     index_base: int | None = None
+    modes: list[str] | None = None
+    count: bool | None = None
+    missing_values: list[str] | None = None
+    unlisted: str | None = None
+    storage: str | None = None
+    group: Group | None = None  # the processes that read a part each, where the format allows
     closing: ExitStack = field(default_factory=ExitStack)
 
 
@@ -53,6 +65,7 @@ class Header:
     own_selection: Selection | None = None
     by_block: bool = False  # else one process reads it, and scatters it
     files: tuple[Path, ...] = ()  # that hold its entries, where the source may only name them
+    unlisted: str | None = None  # what the other entries are, if it is a list of some
     spare: int = 0  # the bytes that reading takes, beside the result
 
     @property
@@ -100,59 +113,60 @@ class Tiled(Stored):
     def _pieces(self, selection: Selection) -> Iterator[tuple[Box, Array]]:
         step = -1 if self.fortran else 1
         runs = [list(_runs(*pair)) for pair in zip(selection, self._tile(), strict=True)]
-        for stored_order in product(*runs[::step]):
+        for stored_order in in_steps("reading", product(*runs[::step]), math.prod(map(len, runs))):
             place, box, within = zip(*stored_order[::step], strict=True)
             yield place, take(self.read(box), within)
 
     def _tile(self) -> list[int]:
-        """Whole chunks, as many as fill a window, along the modes stored fastest."""
+        """The shape to read at once: enough whole chunks to fill a window, fastest modes first."""
         tile = list(self.chunks or [1] * len(self.shape))
         for mode in range(len(tile))[:: 1 if self.fortran else -1]:
             fitting = WINDOW_ENTRIES // math.prod(tile)
-            tile[mode] *= max(1, min(fitting, -(-self.shape[mode] // tile[mode])))
+            tile[mode] *= max(1, min(fitting, ceil_div(self.shape[mode], tile[mode])))
         return tile
 
 
 @dataclass(kw_only=True)
 class Listed(Stored):
-    """Entries given by their indices, from 0. Repeats add up, and the rest are `unlisted`."""
+    """Entries given by their indices, from 0. Repeats add up."""
 
     indices: Sequence[Array]
     values: Array
-    unlisted: float = 0
+    unlisted: str | None = "zero"
+    count: int | None = None  # on all the processes, if this one has only a part
 
     def read_into(self, selection: Selection, out: Array) -> None:
-        places, values = self._within(selection)
-        out[...] = self.unlisted
-        out[places] = 0
-        np.add.at(out, places, converted(values, out.dtype))
+        fill(out, self.selected(selection), str(self.unlisted))
 
     def count_missing(self, selection: Selection) -> int:
-        _, values = self._within(selection)
-        absent = math.prod(map(len, selection)) - len(values) if math.isnan(self.unlisted) else 0
+        values = self.selected(selection).values
+        absent = math.prod(map(len, selection)) - len(values) if self.unlisted == "missing" else 0
         return absent + int(np.isnan(values).sum())
 
-    def _within(self, selection: Any) -> tuple[tuple[Array, ...], Array]:
+    def selected(self, selection: Any) -> Entries:
+        """With their indices counted within the selection."""
+        if selection == everything(self.shape):
+            return Entries(self.indices, self.values)
         inside = np.ones(len(self.values), bool)
         places = []
         for indices, span in zip(self.indices, selection, strict=True):
-            place, between = np.divmod(indices - span.start, span.step)
+            place, between = np.divmod(indices.astype(np.int64) - span.start, span.step)
             inside &= (between == 0) & (place >= 0) & (place < len(span))
             places.append(place)
-        return tuple(place[inside] for place in places), self.values[inside]
+        return Entries(places, self.values).chosen(inside)
 
 
 def require_room(size: float) -> None:
-    """Refuse what one process must hold whole, if its node cannot."""
-    if size > node_memory():
+    """Refuse what one process must hold whole, if it cannot."""
+    if size > (limit := memory_for_one_process()):
         raise InputError(
             f"one process must read it whole, which needs {size_text(size)} of memory, "
-            f"but the node has {size_text(node_memory())}"
+            f"but it can have {size_text(limit)}"
         )
 
 
 def _copy(values: Array, out: Array) -> None:
-    """Threads share it, since fresh pages cost as much as the copy."""
+    """Copy and convert on several threads: first touching `out` costs as much as the copy."""
     while values.ndim > 1 and len(values) == 1:
         values, out = values[0], out[0]
 
@@ -163,7 +177,11 @@ def _copy(values: Array, out: Array) -> None:
 
 
 def _runs(indices: Sequence[int], tile: int) -> Iterator[tuple[slice, slice, Sequence[int]]]:
-    """For each tile: where its indices are in the list, their span, and them within the span."""
+    """Split rising `indices` into runs that each lie within one tile of a mode.
+
+    For each run this gives its place in `indices`, the span of the mode that covers it, and its
+    indices counted from the start of that span.
+    """
     start = 0
     while start < len(indices):
         stop = bisect_left(indices, (indices[start] // tile + 1) * tile, start)

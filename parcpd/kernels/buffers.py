@@ -7,8 +7,9 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from parcpd.kernels.cpu import LINE_BYTES
-from parcpd.model import Array
+from parcpd.base.arithmetic import ceil_div
+from parcpd.base.types import Array
+from parcpd.kernels.jit.cpu import LINE_BYTES
 
 CACHE_WAY_BYTES, STAGGER_BYTES = 1 << 16, 4096 + LINE_BYTES
 
@@ -34,8 +35,10 @@ class Scratch:
             return view
         size = length * self.memory.itemsize
         if size < 8 * CACHE_WAY_BYTES:
-            stride = (-(-size // LINE_BYTES) | 1) * LINE_BYTES
+            # Rows an odd number of lines apart start in every cache set before any comes again.
+            stride = (ceil_div(size, LINE_BYTES) | 1) * LINE_BYTES
         else:
+            # Long rows can afford to start a page and a line apart, modulo one way of the cache.
             stride = size + (STAGGER_BYTES - size) % CACHE_WAY_BYTES
         stride //= self.memory.itemsize
         if self.memory.size < count * stride:
@@ -43,7 +46,3 @@ class Scratch:
             self.memory = aligned_empty((count * stride,), self.memory.dtype)
         view = self.memory[: count * stride].reshape(count, stride)[:, :length]
         return self._views.setdefault((count, length), view)
-
-
-def addresses(*arrays: Array) -> list[int]:
-    return [array.ctypes.data for array in arrays]

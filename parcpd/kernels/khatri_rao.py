@@ -1,11 +1,11 @@
-"""The Khatri-Rao product, and the split that keeps two of them smallest."""
+"""The Khatri-Rao product, and where to split a list of modes into two such products."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
-from parcpd.model import Array
+from parcpd.base.types import Array
 
 
 def khatri_rao(factors: Sequence[Array]) -> Array:
@@ -18,7 +18,11 @@ def khatri_rao(factors: Sequence[Array]) -> Array:
 
 
 def hadamard(matrices: Sequence[Array]) -> Array:
-    """The elementwise product. Of Gram matrices, it is the Gram matrix of the Khatri-Rao one."""
+    """The elementwise product.
+
+    With K = khatri_rao([A, B]), K.T @ K = hadamard([A.T @ A, B.T @ B]), because the inner product
+    of two Kronecker products is the product of their parts' inner products.
+    """
     return math.prod(matrices[1:], start=matrices[0])
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
-T = TypeVar("T")
+from parcpd.base.arithmetic import ceil_div
 
 ENTRIES_PER_THREAD = 1 << 18  # less is done sooner than a thread wakes
 _pool: ContextVar[tuple[int, ThreadPoolExecutor] | None] = ContextVar("pool", default=None)
@@ -25,15 +25,33 @@ def workers(count: int) -> Iterator[None]:
             _pool.reset(token)
 
 
-def in_parts(work: Callable[[slice], T], length: int, entries: int, unit: int = 1) -> list[T]:
+def in_parts[T](work: Callable[[slice], T], length: int, entries: int, unit: int = 1) -> list[T]:
     """Call `work` on ranges that cover `length` and start at multiples of `unit`.
 
-    `entries` is the size of the whole job.
+    `entries` is the size of the whole job, which decides how many threads are worth waking. The
+    results come in the order of their ranges.
     """
-    pool, units = _pool.get() if entries >= 2 * ENTRIES_PER_THREAD else None, -(-length // unit)
-    if pool is None or (count := min(pool[0], units, entries // ENTRIES_PER_THREAD)) < 2:
+    pool, units = _pool.get(), ceil_div(length, unit)
+    count = 1 if pool is None else min(pool[0], units, entries // ENTRIES_PER_THREAD)
+    if pool is None or count < 2:
         return [work(slice(0, length))]
     edges = [min(length, units * part // count * unit) for part in range(count + 1)]
     first, *rest = map(slice, edges[:-1], edges[1:])
     pending = [pool[1].submit(work, part) for part in rest]
     return [work(first), *(future.result() for future in pending)]
+
+
+def in_turns[T](work: Callable[[int], T], count: int, entries: int) -> list[T]:
+    """`work` for each number below `count`. A thread takes the next when it is free."""
+    numbers, results = itertools.count(), dict[int, T]()
+
+    def take_turns(_: slice) -> None:
+        while (number := next(numbers)) < count:
+            results[number] = work(number)
+
+    in_parts(take_turns, count, entries)
+    return [results[number] for number in range(count)]
+
+
+def worker_count() -> int:
+    return pool[0] if (pool := _pool.get()) else 1

@@ -5,14 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from parcpd.errors import InputError, shape_text, whole_numbers
-from parcpd.model import Array
+from parcpd.base.checks import whole_numbers
+from parcpd.base.devices import to_host
+from parcpd.base.errors import InputError
+from parcpd.base.partition import box_shape, choose_grid, share
+from parcpd.base.text import shape_text
+from parcpd.base.types import Array, Box, Shape
+from parcpd.kernels import tall
 from parcpd.parallel.group import Group
-from parcpd.partition import Box, Shape, box_shape, choose_grid, share
 
 
 class Grid:
@@ -28,7 +33,7 @@ class Grid:
         self.chosen = dims is None
         dims = choose_grid(shape, group.size, fortran) if dims is None else dims
         self.dims = checked_grid(dims, shape, group.size)
-        self.box = self.box_of(group.index)
+        self.box: Any = self.box_of(group.index)
         self.block_shape = box_shape(self.box)
         self.slabs, self.fibers = [], []
         everyone, stride = np.arange(group.size), group.size
@@ -48,11 +53,15 @@ class Grid:
     def own_rows(self, factors: Sequence[Array]) -> tuple[Array, ...]:
         return tuple(factor[span] for factor, span in zip(factors, self.box, strict=True))
 
+    def rows_of(self, mode: int, whole: Array) -> Array:
+        """A copy of this process's rows, which does not keep the others in memory."""
+        return whole[self.box[mode]].copy()
+
     def all_rows(self, mode: int, rows: Array) -> Array:
         """The whole of a matrix of which each process holds the rows of its block."""
         whole = np.zeros((self.shape[mode], *rows.shape[1:]))
         if self.slabs[mode].index == 0:  # one source per row makes every copy identical
-            whole[self.box[mode]] = rows
+            whole[self.box[mode]] = to_host(rows)
         return self.group.sum(whole)
 
     def share_of(self, mode: int, rows: Array) -> Array:
@@ -60,22 +69,31 @@ class Grid:
         slab = self.slabs[mode]
         return rows[slab.share(len(rows))] if slab.size > 1 else rows
 
-    def joined(self, mode: int, part: Array) -> Array:
+    def reduce_scatter(self, mode: int, rows: Array) -> Array:
+        """This process's share of the sum of all that hold those rows. It may overwrite them."""
+        return self.slabs[mode].reduce_scatter(rows)
+
+    def allgather_rows(self, mode: int, part: Array) -> Array:
+        """The slab's rows, from each process's share of them."""
         slab = self.slabs[mode]
-        return slab.join(part, self.block_shape[mode]) if slab.size > 1 else part
+        return slab.allgather_rows(part, self.block_shape[mode]) if slab.size > 1 else part
 
     def inner(self, mode: int, a: Array, b: Array) -> Array:
-        """a.T @ b over all rows of `mode`."""
-        fiber, product = self.fibers[mode], a.T.dot(b)
+        """a.T @ b over all rows of `mode`, on the host."""
+        fiber, product = self.fibers[mode], tall.inner(a, b)
         return fiber.sum(product) if fiber.size > 1 else product
 
     def unstacked(self, stacked: Array) -> list[Array]:
         """Each mode's rows, from a matrix that holds those of all modes in turn."""
-        return np.split(stacked, np.cumsum(self.block_shape[:-1]), axis=-2)
+        return [stacked[..., span, :] for span in self._stacked_spans]
 
     def dot(self, a: Array, b: Array) -> float:
         """The inner product of two such stacked matrices, counting each row once."""
         return float(self.group.sum([np.vdot(a * self._counted, b)])[0])
+
+    @cached_property
+    def _stacked_spans(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise(accumulate(self.block_shape, initial=0))]
 
     @cached_property
     def _counted(self) -> Array:

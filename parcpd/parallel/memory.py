@@ -2,22 +2,39 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import re
+import sys
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
-from parcpd.errors import InputError, size_text
+from parcpd.base.errors import InputError
+from parcpd.base.text import size_text
 from parcpd.parallel.group import Group
 
 INTERPRETER_BYTES = 60e6  # Python with NumPy and MPI
 MOST_PROCESSES = 1 << 24
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+OWN_PAGES = Path("/proc/self/statm")
+SLURM_UNITS = {"K": 1 << 10, "": 1 << 20, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 
 
 def memory_per_process(group: Group) -> int:
-    return node_memory() // group.neighbours.on_node
+    """The bytes that this process may hold in all. It can differ between processes."""
+    return min([node_memory() // group.neighbours.on_node, *_address_limits()])
+
+
+def memory_for_one_process() -> int:
+    """The bytes that this process may hold while the others on its node wait."""
+    return min([node_memory(), *_address_limits()])
+
+
+def has_memory(group: Group, size: float) -> bool:
+    """Collective: whether every process may hold `size` bytes."""
+    return all(group.all_gather(size <= memory_per_process(group)))
 
 
 def require_memory(
@@ -35,6 +52,7 @@ def require_memory(
 
 
 def _advice(size_on: Callable[[int], float], processes: int, limit: int) -> str:
+    """The end of a refusal: about the fewest processes on which the size is within `limit`."""
     if size_on(MOST_PROCESSES) > limit:
         return "; more processes would not help, only more memory for each"
     processes += 1
@@ -47,14 +65,44 @@ def _advice(size_on: Callable[[int], float], processes: int, limit: int) -> str:
 @cache
 def node_memory() -> int:
     """The node's memory, or less under a control group or a Slurm allocation."""
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *_cgroup_limits()]
-    per_node, per_cpu, cpus = (
-        int(os.environ.get(f"SLURM_{name}") or 0)
-        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
-    )
-    if megabytes := per_node or per_cpu * cpus:
-        limits.append(megabytes << 20)
+    limits = [_installed_memory() or sys.maxsize, *_cgroup_limits()]
+    cpus = os.environ.get("SLURM_CPUS_ON_NODE", "")
+    for_all_cpus = _slurm_bytes("SLURM_MEM_PER_CPU") * int(cpus) if cpus.isdecimal() else 0
+    if allocated := _slurm_bytes("SLURM_MEM_PER_NODE") or for_all_cpus:
+        limits.append(allocated)
     return min(limits)
+
+
+def _installed_memory() -> int:
+    """0 if the system does not say."""
+    if sys.platform == "win32":
+        kilobytes = ctypes.c_ulonglong()
+        ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kilobytes))
+        return kilobytes.value * 1024
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 0
+
+
+def _slurm_bytes(variable: str) -> int:
+    """A size as `--mem` takes it, in megabytes unless it has a unit. 0 if there is none."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGT]?)B?", os.environ.get(variable, "").upper())
+    return int(float(match[1]) * SLURM_UNITS[match[2]]) if match else 0
+
+
+def _address_limits() -> Iterator[int]:
+    """What `ulimit -v` leaves for data, if it is set, as under SGE and PBS.
+
+    Libraries, stacks and MPI map much that they never fill, which comes off the limit. What is
+    resident does not, because the sizes compared with it count the interpreter and the tensor.
+    """
+    if sys.platform == "win32":
+        return
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit == resource.RLIM_INFINITY:
+        return
+    mapped, resident = map(int, OWN_PAGES.read_text().split()[:2]) if OWN_PAGES.exists() else (0, 0)
+    yield max(0, limit - (mapped - resident) * resource.getpagesize())
 
 
 def _cgroup_limits() -> Iterator[int]:

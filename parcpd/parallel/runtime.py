@@ -9,12 +9,17 @@ from functools import cache
 from types import TracebackType
 from typing import Any
 
-from parcpd.errors import InputError
+from parcpd.base.errors import InputError
 from parcpd.parallel.launcher import (
+    launched_index,
     launched_processes,
     launcher_offers_only_pmix,
     slurm_pmi_joins_nodes,
 )
+
+
+class NoMpi(InputError):
+    pass
 
 
 @cache
@@ -29,7 +34,7 @@ def mpi() -> Any:
             warnings.filterwarnings("ignore", "suspicious MPI execution environment")
             from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        raise InputError(
+        raise NoMpi(
             "no MPI library could be loaded. On a laptop, install one with `pip install mpich`; on "
             "a cluster, load the site's MPI module, or set MPI4PY_LIBMPI to its libmpi "
             f"({str(error).splitlines()[0]})"
@@ -42,12 +47,29 @@ def mpi() -> Any:
     return MPI
 
 
+@cache
+def runs_without_mpi() -> bool:
+    """Whether there is no library, and no sign of a launcher that would need one."""
+    if launched_processes() > 1 or launched_index() > 0 or launcher_offers_only_pmix():
+        return False
+    try:
+        mpi()
+    except NoMpi:
+        return True
+    return False
+
+
 def world_communicator() -> Any:
     world, launched = mpi().COMM_WORLD, launched_processes()
     if world.size == 1 and launched > 1:
         symptom = f"the launcher started {launched} processes, but each finds itself alone"
         raise _mismatch(mpi(), symptom)
     return world
+
+
+def is_aborting() -> bool:
+    """Whether this process is ending the whole job, after an exception that nothing caught."""
+    return hasattr(sys, "last_value")
 
 
 def _suit_mpich_to_launcher(MPI: Any) -> None:

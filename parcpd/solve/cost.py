@@ -1,4 +1,4 @@
-"""The time, traffic and memory that a fit needs, at nominal speeds."""
+"""The time and traffic of a sweep, at nominal speeds."""
 
 from __future__ import annotations
 
@@ -6,17 +6,17 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
-from parcpd.kernels.khatri_rao import optimal_split
-from parcpd.kernels.plan import plan_passes, worth_compiling
-from parcpd.parallel.memory import INTERPRETER_BYTES
-from parcpd.partition import Shape, largest_block
+from parcpd.base.partition import largest_block
+from parcpd.base.types import Shape
+from parcpd.kernels.dense.passes import plan_passes
+from parcpd.terms.any_loss import newton_sweep_work
 
 SECONDS_PER_UPDATE = 25e-6  # Python's share
 SECONDS_PER_SMALL_FLOP = 1 / 30e9
+SECONDS_PER_NEWTON_FLOP = 1 / 40e9
 SWEEPS_AVERAGED = 12
 SECONDS_PER_MESSAGE, SECONDS_PER_WORD = 2e-6, 8 / 1e9  # a network link shared by a node's cores
 SHORT_SUM_WORDS = 256
-COMPILER_BYTES = 90e6
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,16 @@ def sweep_seconds(block: Shape, itemsize: int, rank: int, sharers: Shape = ()) -
     return order * (seconds / updates + SECONDS_PER_UPDATE) + flops * SECONDS_PER_SMALL_FLOP
 
 
+def newton_sweep_seconds(block: Shape, itemsize: int, rank: int, sharers: Shape = ()) -> float:
+    """That of a sweep with another loss or with weights, whose time goes to arithmetic."""
+    return newton_sweep_work(block, rank) * SECONDS_PER_NEWTON_FLOP
+
+
 def sharers(grid: Shape) -> Shape:
     return tuple(math.prod(grid) // parts for parts in grid)
 
 
-def sweep_traffic(shape: Shape, grid: Shape, rank: int) -> Traffic:
+def sweep_traffic(shape: Shape, grid: Shape, rank: int, newton: bool = False) -> Traffic:
     """What one process sends in an ALS sweep.
 
     A sum is a reduce-scatter and an all-gather, which each send (p - 1) / p of the array in
@@ -53,8 +58,16 @@ def sweep_traffic(shape: Shape, grid: Shape, rank: int) -> Traffic:
     """
     processes, slabs = math.prod(grid), sharers(grid)
     rows = [(n * rank, slab) for n, slab in zip(largest_block(shape, grid), slabs, strict=True)]
-    sums = [(rank * rank, fiber) for fiber in grid]
-    sums += [(rank, processes), (3, processes), (7, processes)]  # weights, error, stop flags
+    if newton:  # each row's own matrix is summed too, and never gathered
+        rows = [(size * (rank + 5) // 4, count) for size, count in rows]
+    return traffic_of(rows, [(rank * rank, fiber) for fiber in grid], rank, processes)
+
+
+def traffic_of(
+    rows: list[tuple[int, int]], grams: list[tuple[int, int]], rank: int, processes: int
+) -> Traffic:
+    """With a sweep's other sums. Each pair is the words of a sum, and the processes in it."""
+    sums = [*grams, (rank, processes), (3, processes), (7, processes)]  # weights, error, stop flags
     short = [(size, count) for size, count in sums if size <= SHORT_SUM_WORDS]
     halved = rows + [(size, count) for size, count in sums if size > SHORT_SUM_WORDS]
     words = sum(2 * size * (count - 1) / count for size, count in halved)
@@ -66,23 +79,3 @@ def sweep_traffic(shape: Shape, grid: Shape, rank: int) -> Traffic:
 
 def _rounds(processes: int) -> int:
     return (processes - 1).bit_length()
-
-
-def fit_bytes(shape: Shape, grid: Shape, itemsize: int, rank: int, other_work: float = 0) -> float:
-    """On the process with the largest block, the block and the interpreter included.
-
-    `other_work` is held before the sweeps begin.
-    """
-    block = largest_block(shape, grid)
-    squares = 8 * rank**2 * (3 * len(shape) + 6)
-    factors = 8 * rank * (3 * sum(block) + 3 * sum(shape))
-    if squares > 1e18:  # past any machine, and past the cost model's floats
-        return squares
-    passes = plan_passes(block, False, itemsize, rank, True)
-    split = optimal_split(block)
-    # The true error copies the model's longer Khatri-Rao half, while a pass's result is held.
-    held = max(math.prod(block[k] for k in step.kept) for step in passes) * rank * itemsize
-    half = 8 * rank * max(math.prod(block[:split]), math.prod(block[split:]))
-    work = max(other_work, held + 2 * half, *(step.work_bytes for step in passes))
-    program = INTERPRETER_BYTES + COMPILER_BYTES * worth_compiling(math.prod(block))
-    return program + math.prod(block) * itemsize + work + squares + factors

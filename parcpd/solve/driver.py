@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 from parcpd.solve.methods import Method
 from parcpd.solve.phases import Phase
-from parcpd.solve.state import Run, State, Stop
-from parcpd.solve.stopping import HANDED_OVER, MEMORY
-from parcpd.solve.sweep import Problem
+from parcpd.solve.problem import Problem
+from parcpd.solve.state import Run, State, Sweep
+from parcpd.solve.stopping import HANDED_OVER
+from parcpd.solve.sweep import assessed
 
 REPORTED_PRECISION = 1e-10
 
@@ -18,22 +20,26 @@ def drive(
     problem: Problem,
     method: Method,
     run: Run,
-    max_sweeps: int,
     clock: Callable[[], float] = lambda: 0.0,
-    pause: Callable[[Run], bool] = lambda run: False,
-) -> None:
-    """Advance `run` until it stops, or until `pause`, asked after each sweep, says so."""
-    while run.stop is None and len(run.history) < max_sweeps:
-        phase = method.phase(run.phase)
-        number = len(run.history) - run.phase_began + 1
-        run.state = _step(problem, phase, run.state, number)
-        if run.state.loss <= run.best.loss or not method.keeps_best:
-            run.best = run.state
-        run.record(phase.name, clock())
-        if stop := phase.rule(problem, run.history[-min(number, MEMORY) :]):
-            _end_phase(run, method, stop)
-        if pause(run):
-            return
+    pause: Callable[[Sweep], bool] = lambda record: False,
+) -> Run:
+    """`run` when it has ended, or when `pause`, asked after each sweep, says so."""
+    problem = problem if run.bound == problem.bound else replace(problem, bound=run.bound)
+    start, state, best, history = run.start, run.state, run.best, list(run.history)
+    phase, began, stop, paused = method.phase(run.phase), run.phase_began, run.stop, False
+    in_phase = history[began:]
+    while stop is None and len(history) < problem.max_sweeps and not paused:
+        state = _step(problem, phase, state, len(in_phase) + 1)
+        if not method.keeps_best or problem.objective(state) <= problem.objective(best):
+            best = state
+        history.append(state.record(len(history) + 1, start, phase.name, clock()))
+        in_phase.append(history[-1])
+        stop = phase.rule(problem, in_phase)
+        if stop == HANDED_OVER and phase.then:
+            phase, began, stop, state = method.phase(phase.then), len(history), None, state.bare()
+            in_phase = []
+        paused = pause(history[-1])
+    return Run(start, phase.name, state, best, tuple(history), began, stop, run.bound)
 
 
 def outcome(problem: Problem, run: Run) -> State:
@@ -41,20 +47,22 @@ def outcome(problem: Problem, run: Run) -> State:
     state = run.best
     if state.uncertainty < REPORTED_PRECISION * state.error:
         return state
-    return replace(state, error=problem.target.error(state.weights, state.factors), uncertainty=0)
+    return assessed(problem, state)
 
 
 def _step(problem: Problem, phase: Phase, state: State, number: int) -> State:
+    if problem.is_penalised and not phase.penalised:
+        free = problem.unpenalised
+        return _with_loss(problem, _step(free, phase, _with_loss(free, state), number))
+    if phase.rough:
+        return phase.step(problem.rough, state, number)
     after = phase.step(problem, state, number)
-    # Only rounding lets a least-squares sweep raise the loss, and float32's can be done without.
-    if after.change is None and after.loss > state.loss and problem.target.sharpen():
-        return phase.step(problem, state, number)
-    return after
+    # Only rounding lets such a step raise the objective, and float32's can be done without.
+    rose = phase.descends and problem.objective(after) > problem.objective(state)
+    return phase.step(problem, state, number) if rose and problem.term.use_float64() else after
 
 
-def _end_phase(run: Run, method: Method, stop: Stop) -> None:
-    if stop != HANDED_OVER or run.phase + 1 >= len(method.phases):
-        run.stop = stop
-    else:
-        run.phase, run.phase_began = run.phase + 1, len(run.history)
-        run.state = replace(run.state, memory={}, probes=())
+def _with_loss(problem: Problem, state: State) -> State:
+    if state.error == math.inf:  # a start
+        return state
+    return replace(state, loss=problem.loss(state.error, state.weights, state.factors))

@@ -3,79 +3,166 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
+from parcpd.base.types import Array
+from parcpd.data.sample import Sample
+from parcpd.kernels.entry_losses import GAUSSIAN, HuberLoss
 from parcpd.kernels.khatri_rao import hadamard
-from parcpd.model import CPModel, peak_signs, unit_columns
+from parcpd.model.cp_model import CPModel
+from parcpd.model.normal_form import peak_signs, unit_columns
+from parcpd.solve.phases import als_sweep
+from parcpd.solve.problem import Problem
 from parcpd.solve.state import State
-from parcpd.solve.sweep import Problem
-from parcpd.tensor.subspace import leading_vectors
-from parcpd.tensor.target import Target
+from parcpd.solve.sweep import assessed, normalise
+from parcpd.terms.least_squares import LeastSquares
+
+LEADING_SWEEPS = 6  # each leaves the missing share of the imputation's error, at most 15%
+NEGLIGIBLE_WEIGHT = 1e-8
+LIFT = 0.01  # of a unit column's typical entry
 
 
-def starting_state(
-    problem: Problem, rank: int, init: str | CPModel, seed: int, index: int
-) -> State:
+@dataclass(frozen=True)
+class Starts:
     """Start 0 is `init`. The others are random, Gaussian and uniform by turns."""
-    target = problem.target
-    rng = np.random.default_rng([seed, index])
-    draw = rng.standard_normal if index % 2 else rng.random
-    factors = [draw((length, rank)) for length in target.layout.shape]
-    for mode in problem.constraints.nonnegative:
-        factors[mode] = np.abs(factors[mode])
-    if isinstance(init, CPModel):
-        if index == 0 and init.shape == target.layout.shape:
-            return feasible_state(problem, init)
-        for mode in problem.constraints.fixed:
-            factors[mode] = init.factors[mode]
-    elif init == "svd" and index == 0:
-        target.clear()
-        for mode, factor in enumerate(factors):
-            vectors = leading_vectors(target, mode, rank, rng)
-            factor[:, : vectors.shape[1]] = vectors * peak_signs(vectors)
-    state = feasible_state(problem, CPModel(None, factors))
-    return State(np.full(rank, 1 / rank), state.factors)
+
+    init: str | CPModel = "random"
+    seed: int = 0
+    count: int | None = None  # None leaves it to the search
+
+    @property
+    def given(self) -> bool:
+        return isinstance(self.init, CPModel)
+
+    def state(
+        self, problem: Problem, index: int, singular: bool = False, leading: State | None = None
+    ) -> State:
+        """With `singular`, it is the leading singular vectors whatever `init` is.
+
+        A `leading` component becomes the first, and is at first all that the gaps take.
+        """
+        term, rank, init = problem.term, problem.rank, self.init
+        if isinstance(init, CPModel) and index == 0 and init.shape == term.layout.shape:
+            state = feasible_state(problem, init)
+            return usable(problem, state)
+        rng = np.random.default_rng([self.seed, index])
+        draw = rng.standard_normal if index % 2 else rng.random
+        factors = [draw((length, rank)) for length in term.layout.shape]
+        for mode, penalty in enumerate(problem.penalties):
+            if isinstance(init, CPModel) and penalty.fixed:
+                factors[mode] = init.factors[mode]
+            elif not penalty.signed:
+                factors[mode] = np.abs(factors[mode])
+        if singular or (isinstance(init, str) and init == "svd" and index == 0):
+            term.impute((leading.weights, leading.factors) if leading else None)
+            # A sweep begins by solving for the first factor, so the entries need no sort for it.
+            skipped = problem.modes[0] if term.tensor.storage == "sparse" else None
+            for mode, factor in enumerate(factors):
+                if mode == skipped:
+                    continue
+                vectors = term.singular_vectors(mode, rank, rng)
+                factor[:, : vectors.shape[1]] = vectors * peak_signs(vectors)
+        if leading is None:
+            even = _even_columns(problem, factors)
+            size = 1.0
+            if isinstance(term.observed.loss, HuberLoss):  # a start as large as outliers finds them
+                size = (
+                    Sample.of(term.observed).typical_size * math.sqrt(term.tensor.size) / term.norm
+                )
+            return State(np.full(rank, size / rank), even)
+        first = model_of(term, leading)
+        _, factors = unit_columns(CPModel(None, factors))
+        for factor, column in zip(factors, first.factors, strict=True):
+            factor[:, :1] = column
+        weights = first.weights * np.where(np.arange(rank), NEGLIGIBLE_WEIGHT, 1)
+        return feasible_state(problem, CPModel(weights, factors))
+
+
+def _even_columns(problem: Problem, factors: list[Array]) -> tuple[Array, ...]:
+    """This process's rows, with unit columns that meet the constraints. It uses `factors` up."""
+    layout = problem.term.layout
+    if problem.is_constrained or problem.term.missing:
+        return feasible_state(problem, CPModel.holding(np.ones(problem.rank), factors)).factors
+    rows = [layout.rows_of(mode, factors.pop(0)) for mode in range(len(factors))]
+    return tuple(normalise(layout, mode, A, A)[1] for mode, A in enumerate(rows))
+
+
+def leading_component(problem: Problem) -> State:
+    """For gaps to take. With anything else there, uncentred data would show only their pattern."""
+    single = Problem.unconstrained(problem.term, 1, 0, LEADING_SWEEPS)
+    state = Starts().state(single, 0)
+    for number in range(1, LEADING_SWEEPS + 1):
+        state = als_sweep(single, state, number)
+    return state.bare()
 
 
 def feasible_state(problem: Problem, model: CPModel) -> State:
     """The state of a whole model, moved to meet the constraints if it does not."""
-    target, constrained = problem.target, problem.constraints.nonnegative
+    term = problem.term
     weights, factors = unit_columns(model)
-    for mode in constrained:
-        signs = np.where((factors[mode] ** 3).sum(axis=0) < 0, -1, 1)
-        weights = weights * signs
-        factors[mode] = np.maximum(factors[mode] * signs, 0)
-    if signed := [mode for mode in problem.modes if mode not in constrained]:
+    signed = [mode for mode in problem.modes if problem.penalties[mode].signed]
+    for mode in problem.modes:
+        project = problem.penalties[mode].project
+        if term.missing:
+            factors[mode][term.missing.is_empty(mode)] = 0
+        kept = project(factors[mode])
+        if mode not in signed:
+            # Each column takes the sign with which the constraint leaves more of it.
+            flipped = project(-factors[mode])
+            flip = np.linalg.norm(flipped, axis=0) > np.linalg.norm(kept, axis=0)
+            weights, kept = np.where(flip, -weights, weights), np.where(flip, flipped, kept)
+        factors[mode] = kept
+    if signed:
         factors[signed[0]] *= np.where(weights < 0, -1, 1)
-    if target.unobserved:
-        for mode in problem.modes:
-            factors[mode][target.unobserved[mode]] = 0
-    weights, factors = unit_columns(CPModel(np.abs(weights) / target.norm, factors))
-    return State(weights, target.layout.own_rows(factors))
+    weights, factors = unit_columns(CPModel.holding(np.abs(weights) / term.norm, factors))
+    return State(weights, tuple(term.layout.rows_of(k, A) for k, A in enumerate(factors)))
 
 
-def in_proportion(problem: Problem, state: State) -> State:
+def usable(problem: Problem, state: State) -> State:
+    """A model that was made elsewhere, as one from which sweeps can go on."""
+    term = problem.term
+    if problem.max_sweeps == 0:
+        return state
+    if term.observed.loss == GAUSSIAN:
+        return _in_proportion(problem, state)
+    state = assessed(problem, state)
+    if not term.observed.loss.positive or state.loss < 1e-6:
+        return state
+    # From a rate near zero, Newton's steps would only double it.
+    lifted = list(state.factors)
+    for mode in problem.modes:
+        A = np.maximum(lifted[mode], LIFT / math.sqrt(term.layout.shape[mode]))
+        if term.missing:
+            A[term.missing.is_empty(mode)[term.layout.box[mode]]] = 0
+        lifted[mode] = A
+    weights = np.maximum(state.weights, LIFT * state.weights.max())
+    other = feasible_state(problem, model_of(term, State(weights, tuple(lifted))))
+    return min(state, assessed(problem, other), key=lambda each: each.loss)
+
+
+def _in_proportion(problem: Problem, state: State) -> State:
     """A given start, rescaled if its size is far from the tensor's.
 
     Plain sweeps forget the weights, but imputation, L-BFGS and ridge go on from them.
     """
-    target, weights = problem.target, state.weights
-    grams = [target.layout.inner(mode, A, A) for mode, A in enumerate(state.factors)]
+    term, weights = problem.term, state.weights
+    grams = [term.layout.inner(mode, A, A) for mode, A in enumerate(state.factors)]
     peak = weights.max() or 1.0
     shares = weights / peak if weights.any() else np.ones_like(weights)
     relative = math.sqrt(max(shares @ hadamard(grams) @ shares, 1e-30))
-    size = target.layout.group.broadcast(relative * weights.max())
-    if not 1e-2 < size < 1e3 or (size > 2 and target.error(weights, state.factors) > 1):
+    size = term.layout.group.broadcast(relative * weights.max())
+    if not 1e-2 < size < 1e3 or (size > 2 and term.error(weights, state.factors) > 1):
         weights = shares / (2 * max(relative, 1))
-    if problem.constraints.ridge:  # under which a weight of zero stays zero
+    if problem.is_penalised:  # under a ridge, a weight of zero stays zero
         weights = np.where(weights > 0, weights, weights.max() / 10)
     return State(weights, state.factors)
 
 
-def model_of(target: Target, state: State) -> CPModel:
+def model_of(term: LeastSquares, state: State) -> CPModel:
     """The whole model, identical on every process."""
-    layout = target.layout
+    layout = term.layout
     factors = [layout.all_rows(mode, rows) for mode, rows in enumerate(state.factors)]
-    weights = layout.group.broadcast(state.weights) * target.norm
-    return CPModel(weights, factors, target.tensor.axes)
+    weights = layout.group.broadcast(state.weights) * term.norm
+    return CPModel.holding(weights, factors, term.tensor.axes)

@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from parcpd.model import Array
-from parcpd.tensor.target import Probe
+from parcpd.base.types import Array
+from parcpd.terms.least_squares import Probe
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class State:
     uncertainty: float = math.inf  # a bound on the rounding in `error`
     change: float | None = None
     discarded: bool = False  # the step that led here was tried and undone
+    damping: float = 0  # of the next step, where undamped ones have raised the loss
     # What a phase keeps between its steps: numbers, and arrays whose last two axes are `stacked`.
     memory: dict[str, Any] = field(default_factory=dict)
     probes: tuple[Probe, ...] = ()  # derived from the factors; kept so that partials stay valid
@@ -30,16 +31,31 @@ class State:
         """The weights' norm. Far above 1, it means that components cancel."""
         return math.hypot(*self.weights.tolist())
 
+    def bare(self) -> State:
+        """Without what belongs to one phase."""
+        return replace(self, memory={}, probes=())
+
+    def record(self, sweep: int, start: int, phase: str, seconds: float) -> Sweep:
+        figures = self.error, self.loss, self.size, self.change, self.discarded
+        return Sweep(sweep, start, phase, *figures, seconds)
+
 
 @dataclass(frozen=True)
 class Sweep:
-    """One line of a fit's history."""
+    """One line of a fit's history, which a `callback` also receives.
+
+    Examples
+    --------
+    >>> result = parcpd.cp(np.eye(3), 1, method="als", max_sweeps=1)
+    >>> result.history[0].sweep, result.history[0].phase
+    (1, 'als')
+    """
 
     sweep: int  # counted from 1 in each start
     start: int
     phase: str
     rel_error: float
-    loss: float  # the relative error, with any ridge penalty added under the square root
+    loss: float  # what is minimised, with its penalties, on the scale of the relative error
     size: float  # the norm of the weights over that of the tensor
     change: float | None  # the farthest that a unit column moved, where the phase measures it
     discarded: bool  # a trial that did not help; the error is that of the model kept
@@ -53,33 +69,26 @@ class Stop:
     interrupted: bool = False  # by a signal
 
 
-@dataclass
+@dataclass(frozen=True)
 class Run:
     """One start's progress through the phases of a method."""
 
     start: int
+    phase: str  # that of its next sweep
     state: State
     best: State
-    history: list[Sweep] = field(default_factory=list)
-    phase: int = 0
-    phase_began: int = 0
+    history: tuple[Sweep, ...] = ()
+    phase_began: int = 0  # the number of sweeps before that phase
     stop: Stop | None = None
+    bound: float = 0  # that of its problem
 
     @classmethod
-    def at(cls, state: State, start: int = 0) -> Run:
-        return cls(start, state, state)
+    def at(cls, state: State, phase: str, start: int = 0, bound: float = 0) -> Run:
+        return cls(start, phase, state, state, bound=bound)
 
-    @property
-    def began_on_core(self) -> bool:
-        return bool(self.history) and self.history[0].phase == "core"
-
-    def record(self, phase: str, seconds: float) -> None:
-        state = self.state
-        count = len(self.history) + 1
-        figures = state.error, state.loss, state.size, state.change, state.discarded
-        self.history.append(Sweep(count, self.start, phase, *figures, seconds))
+    def is_open(self, max_sweeps: int) -> bool:
+        return self.stop is None and len(self.history) < max_sweeps
 
     def portable(self) -> Run:
         """Without what can be derived again."""
-        best = replace(self.best, probes=(), memory={})
-        return replace(self, state=replace(self.state, probes=()), best=best)
+        return replace(self, state=replace(self.state, probes=()), best=self.best.bare())

@@ -1,0 +1,34 @@
+"""Components that are large and nearly cancel."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from parcpd.base.types import Array
+from parcpd.kernels.khatri_rao import hadamard
+from parcpd.model.cp_model import CPModel
+from parcpd.model.normal_form import unit_columns
+
+OPPOSED = -0.85  # a cosine between two components, as tensors
+CANCELLING = 3.0  # the norm of the components' sizes, over the norm of their sum
+
+
+def congruences(model: CPModel) -> tuple[Array, Array]:
+    """The components' norms over the largest, and the cosines between them as tensors.
+
+    The inner product of two outer products is the product of their columns' inner products.
+    """
+    weights, factors = unit_columns(model)
+    signs, sizes = np.sign(weights), np.abs(weights)
+    cosines = hadamard([factor.T @ factor for factor in factors]) * signs * signs[:, None]
+    return sizes / (sizes.max() or 1), cosines
+
+
+def is_degenerate(model: CPModel) -> bool:
+    """Two sizeable components point nearly opposite ways, or all are far larger than their sum."""
+    sizes, cosines = congruences(model)
+    # The squared norm of a sum is the sum of the inner products of all its pairs of terms.
+    total = np.sqrt(max(sizes @ cosines @ sizes, 0))
+    sizeable = sizes > 0.1 * total
+    opposed = cosines[sizeable][:, sizeable].min(initial=0) < OPPOSED
+    return bool(opposed or np.linalg.norm(sizes) > CANCELLING * total)

@@ -1,0 +1,1 @@
+"""What every layer shares: types, errors, checks, atomic files, signals and geometry."""

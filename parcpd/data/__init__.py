@@ -1,0 +1,1 @@
+"""The distributed tensor and its missing entries."""

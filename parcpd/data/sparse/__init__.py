@@ -1,0 +1,1 @@
+"""Tensors of which only the listed entries are held."""

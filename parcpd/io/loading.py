@@ -1,0 +1,243 @@
+"""Loading a tensor, and a mask that goes with it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from parcpd.base.errors import InputError
+from parcpd.base.files import PathLike, explained
+from parcpd.base.progress import current_progress
+from parcpd.base.stopwatch import counts_as
+from parcpd.base.text import shape_text
+from parcpd.base.types import Array, Shape
+from parcpd.data.create import lay_out, moved, scatter, working_dtype
+from parcpd.data.sparse.entries import Entries
+from parcpd.data.sparse.sparse_tensor import sparse_copy, stored_as
+from parcpd.data.tensor import Tensor
+from parcpd.io.contents import arrays_of, choose, reading_source, source_of
+from parcpd.io.registry import FORMATS
+from parcpd.io.selection import (
+    Selection,
+    as_slices,
+    cropped_axes,
+    everything,
+    narrowed,
+    shape_of,
+    slices_text,
+)
+from parcpd.io.stored import Header, Source, require_room
+from parcpd.kernels.buffers import aligned_empty
+from parcpd.parallel.grid import Grid
+from parcpd.parallel.group import Group, group_of
+from parcpd.parallel.guard import collective
+from parcpd.parallel.memory import require_memory
+
+
+def load(
+    path: PathLike,
+    variable: str | None = None,
+    select: Any = None,
+    *,
+    exclude: Any = None,
+    format: str | None = None,
+    shape: Any = None,
+    order: str | None = None,
+    index_base: int | None = None,
+    modes: Any = None,
+    count: bool = False,
+    missing_values: Any = None,
+    unlisted: str | None = None,
+    storage: str | None = None,
+    comm: Any = None,
+    grid: Any = None,
+    dtype: DTypeLike | None = None,
+    device: str = "cpu",
+) -> Tensor:
+    """Read a distributed tensor from a file. Collective.
+
+    Where the format allows, each process reads only its own block.
+
+    Parameters
+    ----------
+    path : str or os.PathLike
+        The file, or the folder of a Zarr store, of text matrices or of raw files.
+    variable : str, optional
+        The array to read, or a table's column of values. By default it is the file's only array of
+        three or more modes, or else its only matrix.
+    select : tuple of slice, or str, optional
+        The part to keep, such as "0:10,:,5:". It applies after the file's own selection.
+    exclude : list or dict, optional
+        Slices to leave out, by name, as for `Tensor.without`.
+    format : str, optional
+        A name from the table in docs/formats.md. By default the content decides.
+    shape : sequence of int, optional
+        Each mode's length, for a raw file, FROSTT text or a long table.
+    order : {"F", "C"}, optional
+        A raw file's element order. In the default, "F", the first index runs fastest.
+    index_base : {0, 1}, optional
+        A sparse text file's first index. By default the indices decide.
+    modes : list of str, optional
+        A table's columns of labels, in the order of the modes. For a folder of matrices, the
+        names to give its three modes.
+    count : bool
+        Whether to count a table's rows, as in a log of events, in place of reading values.
+    missing_values : list of str, optional
+        Further text that marks a table's value as missing, such as "<LOD".
+    unlisted : {"zero", "missing"}, optional
+        What the entries are that sparse text or a table does not list.
+    storage : {"dense", "sparse"}, optional
+        By default a large tensor with few entries listed is sparse. The model is the same.
+    comm : mpi4py.MPI.Intracomm, optional
+        The processes that share the tensor. By default all do.
+    grid : sequence of int, optional
+        The number of processes along each mode. By default it is chosen from the shape.
+    dtype : {"float64", "float32"}, optional
+        By default float32 stays, and all else becomes float64.
+    device : {"cpu", "gpu"}
+        Where each process keeps its block, and so where fits of the tensor run.
+
+    Returns
+    -------
+    Tensor
+        With NaN for missing entries, and the axes that the file describes.
+
+    Examples
+    --------
+    >>> np.save("x.npy", np.ones((6, 5, 4)))
+    >>> parcpd.load("x.npy", select="0:2,:,1:").shape
+    (2, 5, 3)
+    """
+    group = group_of(comm)
+    options = {"format": format, "shape": shape, "order": order, "index_base": index_base}
+    options |= {"variable": variable, "unlisted": unlisted, "storage": storage}
+    options |= {"modes": modes, "count": count or None, "missing_values": missing_values}
+    with collective(
+        group,
+        path=path,
+        select=select,
+        exclude=exclude,
+        grid=grid,
+        dtype=dtype,
+        device=device,
+        **options,
+    ):
+        slices = as_slices(select)
+        tensor, header = _read(
+            group, path, options, lambda h: narrowed(h.kept, slices), grid, dtype, device
+        )
+    if slices:
+        tensor.read_options["select"] = slices_text(slices)
+    tensor.crops = {
+        header.shape: narrowed(header.kept, slices),
+        shape_of(header.kept): narrowed(everything(shape_of(header.kept)), slices),
+    }
+    return tensor if exclude is None else tensor.without(exclude)
+
+
+def load_like(
+    path: PathLike, tensor: Tensor, dtype: DTypeLike = np.float32, what: str = "the mask"
+) -> Tensor:
+    """A mask or weights for `tensor`: on its grid, and cropped as it was."""
+
+    def selecting(header: Header) -> Selection:
+        return mask_selection(tensor, header.shape, what)
+
+    return _read(tensor.layout.group, path, {"storage": "dense"}, selecting, tensor.grid, dtype)[0]
+
+
+def small_npy(path: PathLike, entries: int) -> Array | None:
+    """The array of an .npy file that has fewer entries than that, and any number of modes."""
+    with explained("read", path), suppress(ValueError, IsADirectoryError):
+        array = np.lib.format.open_memmap(path, "r")
+        return np.array(array) if array.size < entries else None
+    return None
+
+
+def mask_selection(tensor: Tensor, shape: Shape, what: str = "the mask") -> Selection:
+    """The indices to keep of a mask of `shape`, so that it is cropped as `tensor` was.
+
+    The mask may have the shape of the file's array, of the file's own selection, or of `tensor`.
+    """
+    crops = tensor.crops | {tensor.shape: everything(tensor.shape)}
+    if tuple(shape) not in crops:
+        shapes = " or ".join(map(shape_text, crops))
+        raise InputError(f"{what} has shape {shape_text(shape)}, but the data {shapes}")
+    return crops[tuple(shape)]
+
+
+@counts_as("I/O")
+def _read(
+    group: Group,
+    path: PathLike,
+    options: dict[str, Any],
+    selecting: Callable[[Header], Selection],
+    grid: Any,
+    dtype: DTypeLike | None,
+    device: str = "cpu",
+) -> tuple[Tensor, Header]:
+    current_progress().begin(f"reading {path}")
+    with ExitStack() as closing:
+        source = replace(group.from_root(lambda: source_of(path, **options)), closing=closing)
+        stored = _stored(group, source)
+        header: Header = group.broadcast(stored and stored.header())
+        selection = selecting(header)
+        dtype = working_dtype(header.dtype, dtype)
+        if header.unlisted:
+            entries = stored.selected(selection) if stored else Entries.none(len(selection))
+            listing = entries, shape_of(selection), header.unlisted
+            tensor = stored_as(source.storage, group, *listing, (), grid, dtype, device)
+        else:
+            layout = lay_out(group, shape_of(selection), grid, dtype, header.fortran, device)
+            tensor = _dense(layout, source, stored, header, selection, dtype, grid, device)
+            tensor = sparse_copy(tensor) if source.storage == "sparse" else tensor
+    tensor.source, tensor.source_files = str(path), header.files
+    tensor.axes = cropped_axes(header.axes, selection) or tensor.axes
+    told = options | {"shape": source.shape and list(source.shape)}
+    told |= {"modes": source.modes, "missing_values": source.missing_values}
+    tensor.read_options = {name: value for name, value in told.items() if value is not None}
+    return tensor, header
+
+
+def _stored(group: Group, source: Source) -> Any:
+    """Collective: the chosen array on process 0, or on all where each reads a part."""
+    if not FORMATS[str(source.format)].in_parts:
+        with group.sharing_failure(), reading_source(source):
+            return choose(arrays_of(source), source.variable) if group.index == 0 else None
+    with group.sharing_failure(), reading_source(source):
+        source.path.open("rb").close()  # any other fault is met by all the processes, or shared
+    with reading_source(source):
+        return arrays_of(replace(source, group=group))[0]
+
+
+def _dense(
+    layout: Grid,
+    source: Source,
+    stored: Any,
+    header: Header,
+    selection: Selection,
+    dtype: np.dtype,
+    grid: Any,
+    device: str,
+) -> Tensor:
+    group, block_bytes = layout.group, math.prod(layout.block_shape) * dtype.itemsize
+    if header.by_block or group.size == 1:
+        require_memory(group, block_bytes + header.spare, f"reading {source.path}")
+        with group.sharing_failure(), reading_source(source):
+            stored = stored or choose(arrays_of(source), source.variable)
+            block = aligned_empty(layout.block_shape, dtype, header.fortran)
+            stored.read_into(narrowed(selection, layout.box), block)
+        return Tensor(layout, moved(block, device))
+    whole = None
+    with group.sharing_failure(), reading_source(source):
+        if group.index == 0:
+            require_room(header.spare + block_bytes * (group.size + group.neighbours.on_node))
+            whole = aligned_empty(layout.shape, dtype, header.fortran)
+            stored.read_into(selection, whole)
+    return scatter(group, whole, 0, grid, dtype, device)

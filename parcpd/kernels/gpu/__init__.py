@@ -1,0 +1,1 @@
+"""Passes over a dense block on an NVIDIA GPU, through CuPy."""

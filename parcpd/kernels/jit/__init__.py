@@ -1,0 +1,1 @@
+"""Writing vector loops in Python, and compiling them for this CPU."""

@@ -1,0 +1,200 @@
+"""The compiled loops over entries that are sorted into rows.
+
+An entry names a row of each of some matrices, and k is the elementwise product of those rows. Each
+loop is compiled for its rank and its types, so that k stays in vector registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+
+from parcpd.kernels.jit.builder import Int, Kernel, Pointer, Value
+from parcpd.kernels.jit.cpu import LINE_BYTES, Cpu
+from parcpd.kernels.jit.machine_code import compiled
+from parcpd.kernels.jit.signature import Operand, Signature
+from parcpd.kernels.sparse import LOOKAHEAD
+
+PANEL_VECTORS = 8  # of a row, summed at once
+# For each matrix: the type of its indices, and whether it is too large for the cache.
+type Gathers = tuple[tuple[str, bool], ...]
+
+
+def _signature(rank: int, gathers: Gathers, sets: int = 1, **others: Operand) -> Signature:
+    """Row i has the entries from starts[i] to starts[i + 1]."""
+
+    def matrix(j: int) -> Operand:
+        return Operand("float64", lambda n: (getattr(n, f"length_{j}"), rank))
+
+    arrays = {"starts": Operand("int64", lambda n: (n.rows + 1,))}
+    for j, (dtype, _) in enumerate(gathers):
+        arrays[f"indices_{j}"] = Operand(dtype, lambda n: (n.entries + LOOKAHEAD,))
+    arrays |= {f"matrix_{s}_{j}": matrix(j) for s in range(sets) for j in range(len(gathers))}
+    lengths = [f"length_{j}" for j in range(len(gathers))]
+    return Signature(arrays | others, ["rows", "entries", *lengths])
+
+
+class _Rows:
+    """Emits the loop over the rows, and each entry's k."""
+
+    def __init__(self, k: Kernel, rank: int, gathers: Gathers) -> None:
+        self.k, self.rank, self.gathers = k, rank, gathers
+        self.offsets = range(0, rank, k.lanes)
+
+    def __iter__(self) -> Iterator[tuple[Int, Int, Int]]:
+        starts = self.k.arrays[0]
+        with self.k.loop(0, self.k.integers[0]) as row:
+            yield row, self.k.load_index(starts + row), self.k.load_index(starts + row + 1)
+
+    def mask(self, offset: int) -> Value:
+        return self.k.first_lanes(self.rank - offset) if offset + self.k.lanes > self.rank else None
+
+    def vectors(self, row: Pointer, offsets: Sequence[int]) -> list[Value]:
+        return [self.k.load(row + offset, self.mask(offset)) for offset in offsets]
+
+    def product(self, entry: Int, offsets: Sequence[int], of_set: int = 0) -> list[Value]:
+        k, count, rows = self.k, len(self.gathers), []
+        for j, (_, is_far) in enumerate(self.gathers):
+            indices, matrix = k.arrays[1 + j], k.arrays[1 + (1 + of_set) * count + j]
+            rows.append(self.vectors(matrix + k.load_index(indices + entry) * self.rank, offsets))
+            if is_far:
+                ahead = matrix + k.load_index(indices + entry + LOOKAHEAD) * self.rank
+                for offset in offsets[:: LINE_BYTES // 8 // k.lanes]:
+                    k.prefetch(ahead + offset)
+        return [reduce(k.builder.fmul, vectors) for vectors in zip(*rows, strict=True)]
+
+
+def _sums_signature(
+    cpu: Cpu, rank: int, gathers: Gathers, stored: str | None, together: int
+) -> Signature:
+    return _signature(
+        rank,
+        gathers,
+        values=Operand(stored or "float64", lambda n: (n.entries if stored else 0,)),
+        scale=Operand("float64", lambda n: (1,)),
+        out=Operand("float64", lambda n: (n.rows, rank), written=True),
+    )
+
+
+@compiled(_sums_signature)
+def sums_kernel(k: Kernel, rank: int, gathers: Gathers, stored: str | None, together: int) -> None:
+    """out[i] = scale * the sum of value * k over row i. With none `stored`, the values are 1.
+
+    Entries are taken `together`, each into its own sums, so that none waits for the one before.
+    """
+    rows, (values, scale, out), builder = _Rows(k, rank, gathers), k.arrays[-3:], k.builder
+    factor = k.broadcast(scale)
+
+    def add(entry: Int, offsets: range, sums: list[Value]) -> None:
+        value = k.broadcast(values + entry) if stored else k.vector(1.0)
+        for total, vector in zip(sums, rows.product(entry, offsets), strict=True):
+            k.add_product(total, vector, value)
+
+    for row, begin, end in rows:
+        for first in range(0, len(rows.offsets), PANEL_VECTORS):
+            offsets = rows.offsets[first : first + PANEL_VECTORS]
+            sums = [[k.accumulator() for _ in offsets] for _ in range(together)]
+            whole = end - (end - begin) % together
+            with k.loop(begin, whole, together) as entry:
+                for step, own in enumerate(sums):
+                    add(entry + step, offsets, own)
+            if together > 1:
+                with k.loop(whole, end) as entry:
+                    add(entry, offsets, sums[0])
+            for offset, *totals in zip(offsets, *sums, strict=True):
+                total = reduce(builder.fadd, map(builder.load, totals))
+                k.store(out + row * rank + offset, builder.fmul(total, factor), rows.mask(offset))
+
+
+def _scatter_signature(cpu: Cpu, rank: int, gathers: Gathers, stored: str) -> Signature:
+    values = Operand(stored, lambda n: (n.entries,))
+    return _signature(
+        rank, gathers, values=values, own=Operand("float64", lambda n: (n.rows, rank))
+    )
+
+
+@compiled(_scatter_signature)
+def scatter_kernel(k: Kernel, rank: int, gathers: Gathers, stored: str) -> None:
+    """For each entry of row i, add value * own[i] to the row that it names of the one matrix."""
+    rows, (_, indices, matrix, values, own) = _Rows(k, rank, gathers), k.arrays
+    for row, begin, end in rows:
+        vectors = rows.vectors(own + row * rank, rows.offsets)
+        with k.loop(begin, end) as entry:
+            value, target = (
+                k.broadcast(values + entry),
+                matrix + k.load_index(indices + entry) * rank,
+            )
+            totals = map(k.variable, rows.product(entry, rows.offsets))
+            for offset, total, vector in zip(rows.offsets, totals, vectors, strict=True):
+                k.add_product(total, vector, value)
+                k.store(target + offset, k.builder.load(total), rows.mask(offset))
+
+
+def _entries_signature(cpu: Cpu, rank: int, gathers: Gathers) -> Signature:
+    own = Operand("float64", lambda n: (n.rows, rank))
+    return _signature(
+        rank, gathers, own=own, out=Operand("float64", lambda n: (n.entries,), written=True)
+    )
+
+
+@compiled(_entries_signature)
+def entries_kernel(k: Kernel, rank: int, gathers: Gathers) -> None:
+    """For each entry of row i, out = own[i] @ k."""
+    rows, (own, out) = _Rows(k, rank, gathers), k.arrays[-2:]
+    for row, begin, end in rows:
+        weights = rows.vectors(own + row * rank, rows.offsets)
+        with k.loop(begin, end) as entry:
+            total = k.accumulator()
+            for pair in zip(weights, rows.product(entry, rows.offsets), strict=True):
+                k.add_product(total, *pair)
+            k.store_one(out + entry, k.lane_sum(k.builder.load(total)))
+
+
+def _systems_signature(
+    cpu: Cpu, rank: int, gathers: Gathers, sets: int, stored: str, curved: bool
+) -> Signature:
+    return _signature(
+        rank,
+        gathers,
+        sets,
+        slopes=Operand(stored, lambda n: (n.entries,)),
+        curvatures=Operand("float64", lambda n: (n.entries * curved,)),
+        out=Operand("float64", lambda n: (n.rows, rank + 1, rank), written=True),
+    )
+
+
+@compiled(_systems_signature)
+def systems_kernel(
+    k: Kernel, rank: int, gathers: Gathers, sets: int, stored: str, curved: bool
+) -> None:
+    """out[i] is the sum of outer((curvature * k, slope), l) over row i.
+
+    l is the k of the last set of matrices. As many rows of out[i] are summed at once as the
+    registers hold.
+    """
+    rows, (slopes, curvatures, out) = _Rows(k, rank, gathers), k.arrays[-3:]
+    offsets, builder = rows.offsets, k.builder
+    registers = 26 if k.cpu.vector_bytes == 64 else 12
+    height = min(rank + 1, max(1, registers // len(offsets)))
+    left = k.local_array(len(offsets) * k.lanes + 1)
+
+    for row, begin, end in rows:
+        with k.loop(0, rank + 1, height) as top:
+            lines = [(top + i).at_most(rank) for i in range(height)]  # any past the end repeat it
+            sums = [[k.accumulator() for _ in offsets] for _ in lines]
+            with k.loop(begin, end) as entry:
+                vectors = right = rows.product(entry, offsets)
+                if sets > 1:
+                    right = rows.product(entry, offsets, 1)
+                curvature = k.broadcast(curvatures + entry) if curved else k.vector(1.0)
+                for offset, vector in zip(offsets, vectors, strict=True):
+                    k.store(left + offset, builder.fmul(vector, curvature))
+                k.store_one(left + rank, k.load_one(slopes + entry))
+                for line, totals in zip(lines, sums, strict=True):
+                    weight = k.broadcast(left + line)
+                    for total, vector in zip(totals, right, strict=True):
+                        k.add_product(total, vector, weight)
+            for line, totals in zip(lines, sums, strict=True):
+                place = out + (row * (rank + 1) + line) * rank
+                for offset, total in zip(offsets, totals, strict=True):
+                    k.store(place + offset, builder.load(total), rows.mask(offset))

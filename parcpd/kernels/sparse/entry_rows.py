@@ -1,0 +1,208 @@
+"""Entries sorted into rows, and the three sums that fits take over them.
+
+Each entry names a row of some matrices, and k is the elementwise product of those rows.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from parcpd.base.stopwatch import counts_as
+from parcpd.base.types import Array
+from parcpd.kernels.buffers import aligned_empty
+from parcpd.kernels.dense.passes import worth_compiling
+from parcpd.kernels.jit import cpu
+from parcpd.kernels.jit.availability import CompileError
+from parcpd.kernels.khatri_rao import hadamard
+from parcpd.kernels.sparse.sorting import (
+    counts_of,
+    flat_keys,
+    gathered,
+    most_keys,
+    padded,
+    sorted_order,
+    starts_of,
+)
+from parcpd.kernels.workers import in_turns, worker_count
+
+HEAVINESS = 128  # NumPy takes about so many times as long for a listed entry as for a dense one
+CACHE_BYTES = 1 << 20  # rows of a larger matrix are fetched ahead
+TURNS, LEAST_TURN = 6, 1 << 15  # for each thread, so that none waits long; and entries in one
+ROW_COST = 4  # in entries
+LONG_ROW = 16  # entries, from which two are taken at once
+PIECE_NUMBERS = 1 << 18  # that NumPy holds at once, where nothing is compiled
+NOTHING = np.empty(0)
+
+
+class EntryRows:
+    """Row i has the entries from starts[i] to starts[i + 1]. With no `values`, all are 1.
+
+    `indices` are `padded`, and are trusted to lie within their matrices.
+    """
+
+    def __init__(self, starts: Array, indices: Sequence[Array], values: Array | None) -> None:
+        self.starts, self.indices, self.values = starts, indices, values
+        self.rows, self.count = len(starts) - 1, int(starts[-1])
+        self._known_parts: dict[int, list[slice]] = {}
+
+    @classmethod
+    def sorted_by(
+        cls,
+        mode: int,
+        indices: Sequence[Array],
+        lengths: Sequence[int],
+        values: Array | None,
+    ) -> EntryRows:
+        """By one list of indices, and then by the longest other, whose rows are read in order."""
+        others = [k for k in range(len(indices)) if k != mode]
+        by = [mode, max(others, key=lengths.__getitem__)]
+        by = by if lengths[mode] * lengths[by[1]] <= most_keys(len(indices[0])) else [mode]
+        keys = partial(flat_keys, [indices[k] for k in by], [lengths[k] for k in by])
+        order, _ = sorted_order(keys, len(indices[0]))
+        starts = starts_of(counts_of(indices[mode], lengths[mode]))
+        columns = [padded(indices[k], order) for k in others]
+        return cls(starts, columns, None if values is None else gathered(values, order))
+
+    @counts_as("contraction")
+    def sums(self, matrices: Sequence[Array], out: Array, scale: float = 1) -> Array:
+        """Fill `out` with `scale` times each row's sum of value * k."""
+        rank, values = out.shape[1], self.values
+        is_short = rank <= 16 and self.count >= LONG_ROW * self.rows
+        variant = None if values is None else values.dtype.name, 2 if is_short else 1
+        numbers = NOTHING if values is None else values, np.array([scale], float)
+        if not self._ran("sums_kernel", variant, [matrices], lambda rows: (*numbers, out[rows])):
+            out[...] = 0
+            for entries, rows in self._pieces(rank):
+                k = self._product(matrices, entries)
+                _add(out, rows, k if values is None else k * values[entries, None])
+            out *= scale
+        return out
+
+    @counts_as("contraction")
+    def scattered(self, own: Array, out: Array) -> Array:
+        """The transposed product: `out` sums value * own[i] in the row that each entry names."""
+        assert self.values is not None
+        values, kernel = self.values, self._kernel("scatter_kernel", [out], self.values.dtype.name)
+        if kernel is None:
+            out[...] = 0
+            for entries, rows in self._pieces(out.shape[1]):
+                np.add.at(out, self.indices[0][entries], values[entries, None] * own[rows])
+            return out
+        # Each part has its own sums, so that the result does not depend on who is faster.
+        parts = self._parts(worker_count() * (2 if out.nbytes < CACHE_BYTES else 1))
+
+        def run(number: int) -> Array:
+            rows, sums = parts[number], aligned_empty(out.shape, float) if number else out
+            sums[...] = 0
+            sizes = rows.stop - rows.start, self.count, len(out)
+            kernel(self.starts[rows.start :], *self.indices, sums, values, own[rows], *sizes)
+            return sums
+
+        for sums in in_turns(run, len(parts), self.count * out.shape[1])[1:]:
+            out += sums
+        return out
+
+    @counts_as("contraction")
+    def entries(self, own: Array, matrices: Sequence[Array]) -> Array:
+        """For each entry of row i, own[i] @ k."""
+        out = np.empty(self.count)
+        if not self._ran("entries_kernel", (), [matrices], lambda rows: (own[rows], out)):
+            for entries, rows in self._pieces(own.shape[1]):
+                out[entries] = np.vecdot(own[rows], self._product(matrices, entries))
+        return out
+
+    @counts_as("contraction")
+    def systems(
+        self, sets: Sequence[Sequence[Array]], slopes: Array, curvatures: Array | None = None
+    ) -> Array:
+        """For each row, the sum of curvature * outer(k, l), and below it that of slope * l.
+
+        k comes from the first set of matrices, and l from the last.
+        """
+        rank, curved = sets[0][0].shape[1], curvatures is not None
+        out = np.empty((self.rows, rank + 1, rank))
+        numbers = slopes, NOTHING if curvatures is None else curvatures
+        variant = len(sets), slopes.dtype.name, curved
+        if not self._ran("systems_kernel", variant, sets, lambda rows: (*numbers, out[rows])):
+            out[...] = 0
+            for entries, rows in self._pieces(rank * rank):
+                k, right = (self._product(matrices, entries) for matrices in (sets[0], sets[-1]))
+                k = k if curvatures is None else k * curvatures[entries, None]
+                _add(out, rows, np.column_stack([k, slopes[entries]])[..., None] * right[:, None])
+        return out
+
+    def _ran(
+        self,
+        name: str,
+        variant: tuple[Any, ...],
+        sets: Sequence[Sequence[Array]],
+        others: Callable[[slice], tuple[Array, ...]],
+    ) -> bool:
+        """Whether a compiled kernel did the work."""
+        if (kernel := self._kernel(name, sets[0], *variant)) is None:
+            return False
+        matrices = [_aligned(matrix) for each in sets for matrix in each]
+        parts = self._parts(TURNS * worker_count() if worker_count() > 1 else 1)
+
+        def run(number: int) -> None:
+            rows = parts[number]
+            sizes = rows.stop - rows.start, self.count, *map(len, sets[0])
+            kernel(self.starts[rows.start :], *self.indices, *matrices, *others(rows), *sizes)
+
+        in_turns(run, len(parts), self.count * sets[0][0].shape[1])
+        return True
+
+    def _kernel(self, name: str, matrices: Sequence[Array], *variant: Any) -> Any:
+        if worth_compiling(self.count * HEAVINESS) and self.count:
+            with suppress(CompileError):
+                from parcpd.kernels.sparse import entry_loops
+
+                pairs = zip(self.indices, matrices, strict=True)
+                gathers = tuple((i.dtype.name, A.nbytes > CACHE_BYTES) for i, A in pairs)
+                return getattr(entry_loops, name)(
+                    cpu.host(), matrices[0].shape[1], gathers, *variant
+                )
+        return None
+
+    def _parts(self, most: int) -> list[slice]:
+        """Ranges of rows with about equal work."""
+        if most not in self._known_parts:
+            work = self.count + ROW_COST * self.rows
+            count = max(1, min(most, work // LEAST_TURN))
+            edges = [self._row_at(work * part // count) for part in range(count + 1)]
+            self._known_parts[most] = list(map(slice, edges[:-1], edges[1:]))
+        return self._known_parts[most]
+
+    def _row_at(self, work: int) -> int:
+        """The first row before which there is that much work."""
+        return bisect_left(range(self.rows), work, key=lambda i: self.starts[i] + ROW_COST * i)
+
+    def _pieces(self, width: int) -> Iterator[tuple[slice, Array]]:
+        """Runs of entries, with the row of each."""
+        step = max(1, PIECE_NUMBERS // width)
+        for start in range(0, self.count, step):
+            stop = min(start + step, self.count)
+            yield slice(start, stop), self.starts.searchsorted(np.arange(start, stop), "right") - 1
+
+    def _product(self, matrices: Sequence[Array], entries: slice) -> Array:
+        return hadamard([A[i[entries]] for A, i in zip(matrices, self.indices, strict=True)])
+
+
+def _add(out: Array, rows: Array, terms: Array) -> None:
+    firsts = np.flatnonzero(np.diff(rows, prepend=-1))
+    out[rows[firsts]] += np.add.reduceat(terms, firsts)
+
+
+def _aligned(matrix: Array) -> Array:
+    """A row that straddles cache lines takes up to twice as long to gather."""
+    if matrix.flags.c_contiguous and matrix.ctypes.data % cpu.LINE_BYTES == 0:
+        return matrix
+    copy = aligned_empty(matrix.shape, np.float64)
+    copy[...] = matrix
+    return copy

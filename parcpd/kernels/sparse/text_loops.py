@@ -1,0 +1,100 @@
+"""The compiled loop that reads lines of plain decimal numbers."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from parcpd.kernels.jit.builder import INT64, Int, Kernel, Value
+from parcpd.kernels.jit.cpu import Cpu
+from parcpd.kernels.jit.machine_code import compiled
+from parcpd.kernels.jit.signature import Operand, Signature
+
+EXACT_DIGITS, EXACT_POWERS = 15, 22  # such integers and powers of ten are exact in float64
+DOUBLE = ir.DoubleType()
+
+
+def _signature(cpu: Cpu) -> Signature:
+    arrays = {
+        "text": Operand("uint8", lambda n: (n.length,)),
+        "powers": Operand("float64", lambda n: (EXACT_POWERS + 1,)),
+        "numbers": Operand("float64", lambda n: (n.length // 2 + 1,), written=True),
+        "outcome": Operand("int64", lambda n: (2,), written=True),
+    }
+    return Signature(arrays, ["length", "width"])
+
+
+@compiled(_signature)
+def numbers_kernel(k: Kernel) -> None:
+    """Parse text that ends in a line feed. The outcome is a count of the numbers, and of doubts.
+
+    Anything but `width` numbers on a line, each of which one division gives exactly, is a doubt.
+    """
+    (text, powers, numbers, outcome), (length, width), builder = k.arrays, k.integers, k.builder
+    names = "mantissa", "digits", "point", "sign", "on_line", "count", "doubts"
+    variables = {name: k.variable(INT64(0)) for name in names}
+
+    def get(name: str) -> Int:
+        return Int(builder, builder.load(variables[name]))
+
+    def put(name: str, value: Int | int) -> None:
+        builder.store(value.value if isinstance(value, Int) else INT64(value), variables[name])
+
+    def equals(a: Int, b: Int | int) -> Value:
+        return builder.icmp_signed("==", a.value, b.value if isinstance(b, Int) else INT64(b))
+
+    def doubt(condition: Value) -> None:
+        put("doubts", get("doubts") + k.choose(condition, 1, 0))
+
+    def end_number() -> None:
+        digits, point = get("digits"), get("point")  # one more than the digits before it, or 0
+        doubt(digits > EXACT_DIGITS)
+        number = builder.sitofp(get("mantissa").value, DOUBLE)
+        k.store_one(numbers + get("count"), number)
+        with builder.if_then(point + get("sign") > 0):
+            decimals = k.choose(point > 0, digits + 1 - point, 0).at_most(EXACT_POWERS)
+            number = builder.fdiv(number, k.load_one(powers + decimals))
+            signed = builder.select(get("sign") > 0, builder.fneg(number), number)
+            k.store_one(numbers + get("count"), signed)
+        put("count", get("count") + 1)
+        put("on_line", get("on_line") + 1)
+
+    def separate(byte: Int) -> None:
+        with builder.if_else(get("digits") > 0) as (in_number, between):
+            with in_number:
+                end_number()
+            with between:
+                doubt(get("point") + get("sign") > 0)
+        for name in "mantissa", "digits", "point", "sign":
+            put(name, 0)
+        with builder.if_then(equals(byte, ord("\n"))):
+            is_right = builder.or_(equals(get("on_line"), 0), equals(get("on_line"), width))
+            doubt(builder.not_(is_right))
+            put("on_line", 0)
+
+    def mark(byte: Int) -> None:
+        is_point, is_minus = equals(byte, ord(".")), equals(byte, ord("-"))
+        is_first = equals(get("digits") + get("point") + get("sign"), 0)
+        is_placed = builder.select(
+            is_point, equals(get("point"), 0), builder.and_(is_minus, is_first)
+        )
+        doubt(builder.not_(is_placed))
+        put("point", k.choose(is_point, get("digits") + 1, 0))
+        put("sign", get("sign") + k.choose(is_minus, 1, 0))
+
+    with k.loop(0, length) as place:
+        byte = k.load_index(text + place)
+        digit = byte - ord("0")
+        with builder.if_else(builder.icmp_unsigned("<", digit.value, INT64(10))) as (yes, no):
+            with yes:
+                put("mantissa", get("mantissa") * 10 + digit)
+                put("digits", get("digits") + 1)
+            with no:
+                spaces = [equals(byte, ord(space)) for space in " \t\r\n"]
+                is_space = builder.or_(builder.or_(*spaces[:2]), builder.or_(*spaces[2:]))
+                with builder.if_else(is_space) as (space, other):
+                    with space:
+                        separate(byte)
+                    with other:
+                        mark(byte)
+    builder.store(get("count").value, outcome.value)
+    builder.store(get("doubts").value, (outcome + 1).value)

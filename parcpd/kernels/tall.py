@@ -1,0 +1,57 @@
+"""Products with a factor of very many rows, on all threads and a cache's worth at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from parcpd.base.arithmetic import ceil_div
+from parcpd.base.devices import beside, host_product
+from parcpd.base.types import Array
+from parcpd.kernels.buffers import aligned_empty
+from parcpd.kernels.workers import in_turns
+
+TALL_ENTRIES = 1 << 17  # a smaller matrix is still in the cache from its last use
+RUN_ENTRIES = 1 << 15
+
+
+def is_tall(A: Array) -> bool:
+    return A.size >= TALL_ENTRIES and type(A) is np.ndarray and len(A) > 16 * A.shape[-1]
+
+
+def in_runs[T](work: Callable[[slice], T], A: Array) -> list[T]:
+    """Call `work` on runs of A's rows. The threads have no say in where those begin."""
+    step = max(64, RUN_ENTRIES // A.shape[1])
+    return in_turns(
+        lambda n: work(slice(n * step, (n + 1) * step)), ceil_div(len(A), step), 4 * A.size
+    )
+
+
+def by_runs(work: Callable[[slice, Array], object], A: Array) -> Array:
+    """A new matrix like A, of which `work` fills each run of rows. They start on cache lines."""
+    out = aligned_empty(A.shape, np.float64)
+    in_runs(lambda rows: work(rows, out[rows]), A)
+    return out
+
+
+def inner(a: Array, b: Array) -> Array:
+    """a.T @ b, on the host."""
+    if not is_tall(a):
+        return host_product(a.T, b)
+    return np.sum(in_runs(lambda rows: a[rows].T.dot(b[rows]), a), axis=0)
+
+
+def scaled_columns(A: Array, norms: Array) -> Array:
+    """A over `norms`. A tall one is overwritten."""
+    if not (is_tall(A) and A.flags.c_contiguous):
+        return A / beside(A, norms)
+    # Against a long row of the inverses, NumPy's inner loop is not a few entries long.
+    inverses, flat = np.tile(1 / norms, max(64, RUN_ENTRIES // len(norms))), A.reshape(-1)
+
+    def scale(rows: slice) -> None:
+        run = flat[rows.start * len(norms) : rows.stop * len(norms)]
+        run *= inverses[: len(run)]
+
+    in_runs(scale, A)
+    return A

@@ -1,0 +1,1 @@
+"""The CP model, its axes and its files."""

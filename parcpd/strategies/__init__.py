@@ -1,1 +1,0 @@
-"""Whole fits composed from runs of the driver: several starts, compression, `auto`."""

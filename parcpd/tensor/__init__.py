@@ -1,1 +1,0 @@
-"""The distributed dense tensor, and what solvers may ask of it."""

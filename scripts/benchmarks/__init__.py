@@ -1,0 +1,1 @@
+"""Timings of parcpd against its peers and against the limits of the machine."""

@@ -1,0 +1,1 @@
+"""The numerical experiments behind the figures of docs/methods.md."""

@@ -1,0 +1,1 @@
+"""How often fits and scans find the right answer, over many problems and seeds."""

@@ -1,0 +1,59 @@
+"""What Windows, macOS and other launchers lack or add, simulated on this machine."""
+
+import numpy as np
+import pytest
+import threadpoolctl
+from support import low_rank, run_python
+
+import parcpd
+from parcpd.parallel import launcher, threads
+from parcpd.parallel.group import ALONE
+
+pytestmark = pytest.mark.serial
+
+AS_WINDOWS = """
+import fcntl, os, signal, sys
+import scipy.linalg, threadpoolctl  # these have builds of their own
+
+del os.sched_getaffinity, os.sysconf, os.posix_fallocate, signal.SIGUSR1
+real_open, real_fsync = os.open, os.fsync
+
+def open_no_folder(path, *arguments, **options):
+    if os.path.isdir(path):
+        raise PermissionError(13, "Permission denied")
+    return real_open(path, *arguments, **options)
+
+def fsync_if_writable(descriptor):
+    if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+        raise OSError(9, "Bad file descriptor")
+    real_fsync(descriptor)
+
+os.open, os.fsync = open_no_folder, fsync_if_writable
+from parcpd.cli import main
+
+assert main("convert x.npy x.mat -q".split()) == 0
+assert main("fit x.mat -r 2 -q --checkpoint c -o m.npz".split()) == 0
+assert "mpi4py.MPI" not in sys.modules
+"""
+
+
+def test_commands_need_no_mpi_library_and_no_unix_calls(folder):
+    array = low_rank((7, 6, 5), 2)
+    np.save(folder / "x.npy", array)
+    done = run_python("-c", AS_WINDOWS, cwd=folder, env={"MPI4PY_LIBMPI": str(folder / "none.so")})
+    assert done.returncode == 0, done.stderr
+    np.testing.assert_allclose(parcpd.load_model(folder / "m.npz").to_array(), array, atol=1e-6)
+
+
+def test_a_thread_count_for_another_blas_is_honoured(monkeypatch):
+    for name in threads.USER_SETTINGS:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("BLIS_NUM_THREADS", "1")
+    with threadpoolctl.threadpool_limits(2):
+        assert threads.thread_count(ALONE) == 1
+
+
+def test_crays_count_of_processes_on_a_node(monkeypatch):
+    monkeypatch.setenv("PMI_SIZE", "1024")
+    monkeypatch.setenv("PMI_LOCAL_SIZE", "4")
+    assert launcher.launched_on_node() == 4
