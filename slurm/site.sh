@@ -3,13 +3,16 @@
 # ---- Site settings ----
 : "${PARCPD_MODULES:=}"        # modules to load, such as "python/3.14 openmpi/5.0"
 : "${PARCPD_VENV:=}"           # the virtual environment that holds parcpd, unless it is on PATH
-: "${PARCPD_SRUN_MPI:=pmi2}"   # pmi2 for MPICH and its kin, pmix for Open MPI
+: "${PARCPD_SRUN_MPI:=}"       # unless the site's default fits: pmi2 for MPICH, pmix for Open MPI
 : "${PARCPD_MAX_RESTARTS:=20}" # a job that has restarted this often no longer requeues itself
 # -----------------------
 
 if [ -n "$PARCPD_MODULES" ]; then module load $PARCPD_MODULES || exit; fi
 if [ -n "$PARCPD_VENV" ]; then PATH=$PARCPD_VENV/bin:$PATH; fi
 set -euo pipefail
+
+PARCPD_SRUN_MPI=${PARCPD_SRUN_MPI:-${SLURM_MPI_TYPE:-$(scontrol show config | awk '$1 == "MpiDefault" {print $3}')}}
+case $PARCPD_SRUN_MPI in "" | none | "(null)") PARCPD_SRUN_MPI=pmi2 ;; esac
 
 export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1} # srun does not inherit it
 export OMP_NUM_THREADS=$SRUN_CPUS_PER_TASK

@@ -3,10 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import on_root, whole
+import xarray
+from support import WORLD, on_root, whole
 
 import parcpd
 from parcpd import Axis, InputError
+from parcpd.cli import main
+from parcpd.io.formats import npy
 
 equal = np.testing.assert_array_equal
 ARRAY = np.random.default_rng(0).integers(1, 999, (3, 5, 4)) / 16
@@ -67,3 +70,46 @@ def test_aqualog_exports(data):
     np.testing.assert_allclose(whole(tensor), np.stack(tables), 1e-12)
     assert tensor.axes[0].labels == [file.stem for file in files]
     assert (tensor.axes[1].values, tensor.axes[1].unit) == (list(tables[0].index), "nm")
+
+
+def test_each_process_reads_only_its_own_files(folder, monkeypatch):
+    array = np.random.default_rng(0).random((12, 4, 3))
+    on_root(lambda: [np.save(folder / f"t{k}.npy", slab) for k, slab in enumerate(array)])
+    opened, arrays = [], npy.arrays
+    monkeypatch.setattr(npy, "arrays", lambda source: opened.append(source) or arrays(source))
+    tensor = parcpd.load(folder, grid=(WORLD.size, 1, 1))
+    equal(whole(tensor), array)
+    assert tensor.axes[0].labels == [f"t{k}" for k in range(12)]
+    assert len(opened) == len(tensor.block) + 12 * (WORLD.rank == 0)
+    equal(whole(parcpd.load(folder / "t1*.npy", select=":,1:")), array[[1, 10, 11], 1:])
+    files = [folder / "t3.npy", folder / "t0.npy"]
+    equal(whole(parcpd.load(files, concat=1, select=":,1::2")), np.hstack(array[[3, 0]])[:, 1::2])
+
+
+def test_files_are_joined_along_time(folder):
+    days = pd.date_range("2024-01-30", periods=5)
+    data = xarray.DataArray(ARRAY, {"time": days, "nm": COLUMNS}, ["site", "time", "nm"], "x")
+    spans = slice(0, 2), slice(2, 4), slice(4, 5)
+    on_root(lambda: [data[:, s].to_netcdf(folder / f"{k}.nc") for k, s in enumerate(spans)])
+    with pytest.raises(InputError, match=r"1.nc and 0.nc differ.*--concat"):
+        parcpd.load(folder)
+    output = str(folder / "all.zarr")
+    assert main(["convert", f"{folder}/*.nc", output, "--concat", "time", "-q"]) == 0
+    xarray.testing.assert_equal(xarray.open_zarr(output, consolidated=False)["X"], data)
+
+
+@pytest.mark.parametrize("table", [False, True])
+def test_a_band_is_missing(folder, table):
+    export(folder, lambda table, k: table.to_csv())
+    path, names = folder, ["run", "em", "ex"]
+    if table:
+        index, path = pd.MultiIndex.from_product([NAMES, ROWS, COLUMNS], names=names), folder / "t"
+        on_root(lambda: pd.Series(ARRAY.ravel(), index, name="value").to_csv(path))
+    tensor = parcpd.load(path, select=":,1:", modes=names, bands=[("em", "ex", 2, 1.2)])
+    expected = xarray.DataArray(ARRAY, [NAMES, ROWS, COLUMNS], names)[:, 1:]
+    expected = expected.where(abs(expected.em - 1.2 * expected.ex) > 2)
+    assert 0 < expected.isnull().mean() < 0.5
+    equal(whole(tensor), expected.sel(ex=tensor.axes[2].values))
+    equal(whole(parcpd.load(path, **tensor.read_options)), whole(tensor))
+    with pytest.raises(InputError, match="run has none"):
+        parcpd.load(path, modes=names, bands=[("run", "ex", 2)])

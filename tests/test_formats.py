@@ -84,7 +84,8 @@ READERS = {
     "x.H5": read_hdf5,
     "x.mat": lambda path: scipy.io.loadmat(path)["X"],
     "x.tns": lambda path: pyttb.import_data(str(path)).data,
-    "x.zarr": lambda path: zarr.open(path)[...],
+    "x.zarr": lambda path: zarr.open(path)["X"][...],
+    "x.nc": lambda path: xarray.load_dataarray(path),
     "x.bin": lambda path: np.fromfile(path).reshape(
         np.loadtxt(path.with_suffix(".info"), int, skiprows=1), order="F"
     ),
@@ -144,7 +145,7 @@ def test_packed_values_and_coordinates(folder, name):
     np.testing.assert_allclose(whole(tensor), array[:, 1:3, 1:], atol=1e-12)
     axes = (Axis("t"), Axis("nm", [201.5, 202.5]), Axis("site name", labels=["é", "=c"]))
     assert tensor.axes == parcpd.load(path, "plain", ":,1:3,1:").axes == axes
-    for output in "out.h5", "out.zarr":
+    for output in "out.h5", "out.zarr", "out.nc":
         parcpd.save(folder / output, tensor)
         assert parcpd.load(folder / output).axes == axes
 
@@ -219,7 +220,7 @@ def test_raw_types_and_orders(folder):
     [
         ({"order": "C"}, "order does not apply"),
         ({"variable": "X"}, "variable does not apply"),
-        ({"format": "excel"}, "one of npy"),
+        ({"format": "tiff"}, "one of npy"),
         ({"select": "3,:"}, "3:4"),
         ({"select": "::-1"}, "positive steps"),
         ({"select": ":,:,:,:"}, "4 slices"),

@@ -12,6 +12,7 @@ from writers import WRITERS
 
 import parcpd
 from parcpd import Axis, InputError
+from parcpd.io.formats import csv_columns
 
 pytestmark = pytest.mark.serial
 
@@ -43,6 +44,7 @@ def load(folder, name, text, **options):
         "Run 3, March\n\n" + TABLE.replace("\n", "\n\n"),
         "Run 3,,,\n,,,\n" + TABLE.replace("\n", ",\n,,,\n"),
         TABLE.rstrip(),
+        TABLE.replace("b é", ' "b é"'),
         TABLE.removesuffix("\na,9,NA\n"),
         "# exported today, by us, v2, final\n# units: mg\n" + TABLE,
         '"site" "nm" "value"\n"1" "b é" 10 1.5\n"2" "b é" 9 2.5\n"3" "a" 10 -3\n',
@@ -55,7 +57,9 @@ def load(folder, name, text, **options):
         "site,nm,0\nb é,10,1.5\nb é,9.0,2.5\na,1e1,-3\n",
     ],
 )
-def test_tables_as_people_save_them(folder, text):
+@pytest.mark.parametrize("arrow_from", [0, 10**9])
+def test_tables_as_people_save_them(folder, text, arrow_from, monkeypatch):
+    monkeypatch.setattr(csv_columns, "ARROW_FROM_BYTES", arrow_from)
     tensor = load(folder, "x.CSV", text)
     equal(tensor.block, EXPECTED)
     assert tensor.axes == (Axis("site", labels=["b é", "a"]), Axis("nm", [9, 10]))
@@ -75,7 +79,9 @@ def test_descriptions_and_rounded_labels_add_no_indices(folder, describe):
     table = pd.Series(array.ravel(), index.set_names(["sample", "nm", "k"]), name="value")
     tensor = load(folder, "x.csv", describe(table.reset_index()).to_csv(index=False))
     equal(tensor.block, array)
-    assert tensor.axes[1] == Axis("nm", [0.1, 0.2, 0.3, 0.4])
+    assert tensor.axes[1].values == [0.1, 0.2, 0.3, 0.4]
+    if "group" in describe(table.reset_index()):
+        assert tensor.axes[0].coordinates == {"group": [0, 0, 0, 1, 1, 1]}
 
 
 def test_numbering_past_nine_is_not_a_decimal(folder):
@@ -121,10 +127,13 @@ def test_a_table_with_two_measurements(folder):
     text = "\n".join(["i,j,a,b", *rows, ""])
     with pytest.raises(InputError, match="'a' does not look like a mode"):
         load(folder, "x.csv", text)
-    equal(load(folder, "x.csv", text, variable="a").block, [[0, 0.125], [1, 1.125], [2, 2.125]])
-    for gap in "", "NA":
+    told = {"modes": ["i", "j"], "variable": "a"}
+    equal(load(folder, "x.csv", text, **told).block, [[0, 0.125], [1, 1.125], [2, 2.125]])
+    for gap in "2.25", "", "NA":
         holed = text.replace(",2.25", f",{gap}")
-        assert load(folder, "x.csv", holed, variable="a").shape == (3, 2)
+        with pytest.raises(InputError, match="--modes"):
+            load(folder, "x.csv", holed, variable="a")
+        assert load(folder, "x.csv", holed, **told).shape == (3, 2)
 
 
 @pytest.mark.parametrize(

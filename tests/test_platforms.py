@@ -1,9 +1,12 @@
 """What Windows, macOS and other launchers lack or add, simulated on this machine."""
 
+import json
+import os
+
 import numpy as np
 import pytest
 import threadpoolctl
-from support import low_rank, run_python
+from support import low_rank, run_cli, run_python
 
 import parcpd
 from parcpd.parallel import launcher, threads
@@ -57,3 +60,34 @@ def test_crays_count_of_processes_on_a_node(monkeypatch):
     monkeypatch.setenv("PMI_SIZE", "1024")
     monkeypatch.setenv("PMI_LOCAL_SIZE", "4")
     assert launcher.launched_on_node() == 4
+
+
+@pytest.mark.parametrize(
+    ("command", "settings"),
+    [
+        ("info x.npy", {}),
+        ("plan --shape 9,9,9 -r 2 -n 4", {}),
+        ("fit x.npy -r 1", {"PARCPD_ALONE": "1"}),
+    ],
+)
+def test_commands_run_in_a_shell_that_a_launcher_started(folder, command, settings):
+    np.save(folder / "x.npy", np.ones((3, 2, 2)))
+    shell = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "PMI_SIZE": "4", "PMI_FD": "99"}
+    done = run_cli(*command.split(), "--json", cwd=folder, env=shell | settings)
+    assert done.returncode == 0 and json.loads(done.stdout), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("variables", "typed", "alone"),
+    [
+        ({}, False, True),
+        ({"PMI_SIZE": "1", "PMI_RANK": "0"}, False, True),
+        ({"PALS_RANKID": "0"}, False, False),
+        ({"SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "1"}, True, True),
+        ({"SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "1"}, False, False),
+    ],
+)
+def test_only_a_process_that_is_surely_alone_does_without_mpi(monkeypatch, variables, typed, alone):
+    monkeypatch.setattr(os, "environ", variables)
+    monkeypatch.setattr(os, "isatty", lambda descriptor: typed)
+    assert launcher.is_alone() == alone

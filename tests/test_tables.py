@@ -4,7 +4,6 @@ import bz2
 import gzip
 import json
 import lzma
-import zipfile
 
 import numpy as np
 import pandas as pd
@@ -138,7 +137,7 @@ def test_a_bad_table_gets_one_message(arguments, message):
         (b"X\n\0\0\0\3" + bytes(64), "read_rds"),
         (b"II*\0" + bytes(64), "tifffile"),
         (bytes(344) + b"n+1\0", "nibabel"),
-        (b"PAR1" + bytes(64), "read_parquet"),
+        (b"\xd0\xcf\x11\xe0" + bytes(64), "save it as .xlsx"),
     ],
     ids=range(5),
 )
@@ -147,12 +146,52 @@ def test_a_foreign_format_is_named_with_its_route(folder, content, route):
         parcpd.load(saved(folder, content, "x.dat"))
 
 
-@pytest.mark.serial
-def test_a_workbook_is_not_a_numpy_archive(folder):
-    with zipfile.ZipFile(folder / "x.xlsx", "w") as archive:
-        archive.writestr("[Content_Types].xml", "<Types/>")
-    with pytest.raises(InputError, match="read_excel"):
+@pytest.mark.parametrize("name", ["x.xlsx", "x.parquet"])
+def test_workbooks_and_parquet_are_read_as_csv_is(folder, name):
+    table = EVENTS.assign(who="00" + EVENTS["who"].map("abcde".index).astype(str))
+    table = table.drop_duplicates(MODES)
+    expected = parcpd.load(saved(folder, table.to_csv(index=False).encode()), "amount", modes=MODES)
+
+    def write():
+        if name == "x.parquet":
+            return table.set_index("who").to_parquet(folder / name)
+        with pd.ExcelWriter(folder / name) as book:
+            pd.DataFrame().to_excel(book, sheet_name="empty")
+            table.to_excel(book, sheet_name="data", index=False, startrow=2)
+
+    on_root(write)
+    tensor = parcpd.load(folder / name, "amount", modes=MODES)
+    equal(whole(tensor), whole(expected))
+    assert tensor.axes == expected.axes and tensor.axes[1].labels[0] == "000"
+
+
+def test_a_workbook_of_several_sheets_needs_a_choice(folder):
+    def write():
+        with pd.ExcelWriter(folder / "x.xlsx") as book:
+            for k in 1, 2:
+                table = pd.DataFrame(k * np.eye(3), list("abc"), [250, 260, 270])
+                table.to_excel(book, sheet_name=f"run {k}", index_label="id")
+
+    on_root(write)
+    with pytest.raises(InputError, match=r"sheets run 1, run 2.*--sheet"):
         parcpd.load(folder / "x.xlsx")
+    equal(whole(parcpd.load(folder / "x.xlsx", sheet="run 2")), 2 * np.eye(3))
+
+
+@pytest.mark.parametrize(
+    ("select", "kept"),
+    [
+        (":,b:d,2024-01:", np.s_[:, 1:4, 1:]),
+        ("1:,:c,2023-06-01:2024-01", np.s_[1:, :3, :2]),
+        ((slice(None), slice("e", None), slice(None, "2024-01-14")), np.s_[:, 4:, :1]),
+    ],
+)
+def test_select_takes_labels_and_dates(folder, select, kept):
+    path = saved(folder, EVENTS.to_csv(index=False).encode())
+    everything = whole(parcpd.load(path, modes=MODES, count=True))
+    equal(whole(parcpd.load(path, select=select, modes=MODES, count=True)), everything[kept])
+    with pytest.raises(InputError, match="names 'z', but mode 1 has no such label"):
+        parcpd.load(path, select=":,z:", modes=MODES, count=True)
 
 
 @pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])

@@ -12,4 +12,5 @@ def imported(name: str, needed_by: str) -> Any:
     try:
         return import_module(name)
     except ModuleNotFoundError:
+        name = name.partition(".")[0]
         raise InputError(f"{needed_by} need {name}; install it with `pip install {name}`") from None

@@ -48,6 +48,8 @@ COMMANDS = (
     plan_command,
 )
 
+SOLITARY = ("info", "plan", "plot", "--help", "--version")
+
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -80,6 +82,15 @@ def make_parser() -> Parser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    command = next(iter(sys.argv[1:] if arguments is None else arguments), None)
+    is_solitary = command in SOLITARY and "mpi4py.MPI" not in sys.modules
+    if is_solitary and launched_index():
+        return 0
+    with common.by_itself(is_solitary):
+        return _run(arguments)
+
+
+def _run(arguments: Sequence[str] | None) -> int:
     try:
         with contextlib.redirect_stdout(io.StringIO() if launched_index() else sys.stdout):
             parsed = make_parser().parse_args(arguments)

@@ -6,6 +6,9 @@ import argparse
 import csv
 import json
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from parcpd.base import console
@@ -27,6 +30,8 @@ NOT_SAVED = 73  # EX_CANTCREAT: no place had room for the model
 NOT_AS_ASKED = 74  # EX_IOERR: an output failed, and the messages say what was saved where
 INTERRUPTED = 75  # EX_TEMPFAIL: run it again
 
+_by_itself = ContextVar("by_itself", default=False)
+
 TENSOR_OUTPUT_HELP = f"the file to write: {', '.join(TENSOR_SUFFIXES)}"
 
 
@@ -41,6 +46,11 @@ def integers(text: str) -> tuple[int, ...]:
 def modes(text: str) -> list[str]:
     """Numbers or names, which only the tensor can check."""
     return [part.strip() for part in text.split(",")]
+
+
+def band(text: str) -> list[Any]:
+    parts = modes(text)
+    return [*parts[:2], *map(float, parts[2:])]
 
 
 def add_shape_and_rank(parser: argparse.ArgumentParser) -> None:
@@ -95,9 +105,20 @@ def add_input_arguments(parser: argparse.ArgumentParser, positional: bool = True
         parser.add_argument(
             "input",
             metavar="INPUT",
-            help="the tensor: .npy, .mat, HDF5, NetCDF, Zarr, CSV, .tns and more",
+            help="the tensor: .npy, .mat, HDF5, NetCDF, Zarr, CSV, .tns and more; or a folder or a "
+            "quoted pattern",
         )
-    add_reading_arguments(parser).add_argument(
+    group = add_reading_arguments(parser)
+    group.add_argument(
+        "--band",
+        action="append",
+        dest="bands",
+        type=band,
+        metavar="A,B,WIDTH[,FACTOR]",
+        help="take the entries as missing where mode A's value is within WIDTH of FACTOR (1) times "
+        "mode B's, as for scatter; may be repeated",
+    )
+    group.add_argument(
         "--exclude",
         action="append",
         metavar="[MODE=]A,B",
@@ -115,8 +136,14 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> Any:
         help="the array, or a table's column of values (default: the only one)",
     )
     group.add_argument(
-        "--select", metavar="0:10,:,5:", help="the part to keep: a Python slice for each mode"
+        "--select",
+        metavar="0:10,:,5:",
+        help="the part to keep: a Python slice for each mode, whose ends may be labels or dates",
     )
+    group.add_argument(
+        "--concat", metavar="MODE", help="join several files along this mode, in place of a new one"
+    )
+    group.add_argument("--sheet", metavar="NAME", help="a workbook's sheet (default: the only one)")
     group.add_argument(
         "--format",
         choices=FORMATS,
@@ -172,8 +199,8 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> Any:
 def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The reading options that were given, as keyword arguments for `load`."""
     names = ["variable", "select", "format", "shape", "order", "index_base", "unlisted", "storage"]
-    names += ["modes", "count", "missing_values"]
-    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    names += ["modes", "count", "missing_values", "concat", "sheet", "bands"]
+    given = {name: value for name in names if (value := vars(arguments).get(name)) is not None}
     return given | (
         {"exclude": _excluded(texts)} if (texts := vars(arguments).get("exclude")) else {}
     )
@@ -202,9 +229,19 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def world() -> Group:
-    from parcpd.parallel.group import group_of
+    from parcpd.parallel.group import ALONE, group_of
 
-    return group_of()
+    return ALONE if _by_itself.get() else group_of()
+
+
+@contextmanager
+def by_itself(wanted: bool) -> Iterator[None]:
+    """A command that has work for one process only starts no MPI, which a shell may not allow."""
+    token = _by_itself.set(wanted)
+    try:
+        yield
+    finally:
+        _by_itself.reset(token)
 
 
 def check_output(path: str, *inputs: str | None) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from parcpd.base.checks import whole_numbers
@@ -13,25 +14,31 @@ from parcpd.base.files import PathLike, as_path
 from parcpd.base.text import abridged, shape_text
 from parcpd.data.create import working_dtype
 from parcpd.data.sparse.sparse_tensor import check_storage, suits_sparse
-from parcpd.io.detect import detect
+from parcpd.io.detect import detect, detect_several
+from parcpd.io.members import named_files
 from parcpd.io.registry import FORMATS, module_of, reading
-from parcpd.io.selection import as_slices, narrowed, shape_of
+from parcpd.io.selection import as_slices, by_position, narrowed, shape_of
 from parcpd.io.stored import Listed, Source, Stored
 from parcpd.parallel.memory import memory_for_one_process
 
 NAMES_SHOWN = 20
 
 
-def source_of(path: PathLike, **options: Any) -> Source:
+def source_of(path: Any, **options: Any) -> Source:
     """Check what the user says of a file, and settle its format."""
-    source = Source(as_path(path), **options)
+    files = named_files(path)
+    is_list = isinstance(path, list | tuple)
+    source = Source(Path(name_of(path)) if is_list else as_path(path), files=files, **options)
     for name, choices in ("format", tuple(FORMATS)), ("order", ("C", "F")), ("index_base", (0, 1)):
         if (value := getattr(source, name)) not in (None, *choices):
             raise InputError(f"{name} must be one of {', '.join(map(str, choices))}; got {value!r}")
     check_storage(source.storage, source.unlisted)
     shape = None if source.shape is None else whole_numbers("shape", source.shape, 1)
-    with reading(path):
-        format = source.format or detect(source.path, shape is not None)
+    with reading(name_of(path)):
+        found = detect_several(files[0]) if files and not source.format else source.format
+        format = found or detect(source.path, shape is not None)
+        if files and format not in ("matrices", "stack"):
+            raise InputError(f"{FORMATS[format].title} cannot be read from a list or a pattern")
         if format == "mat" and detect(source.path) == "mat73":
             format = "mat73"
         for name, value in options.items():
@@ -39,6 +46,15 @@ def source_of(path: PathLike, **options: Any) -> Source:
                 raise InputError(f"{name} does not apply to {FORMATS[format].title}")
     modes, gaps = (texts_of(name, options.get(name)) for name in ("modes", "missing_values"))
     return replace(source, format=format, shape=shape, modes=modes, missing_values=gaps)
+
+
+def name_of(path: Any) -> str:
+    """For a list of files, the first and how many follow."""
+    return (
+        f"{path[0]} and {len(path) - 1} more"
+        if isinstance(path, list | tuple) and path
+        else str(path)
+    )
 
 
 def texts_of(name: str, given: Any) -> list[str] | None:
@@ -95,7 +111,7 @@ def describe(path: PathLike, select: Any = None, **options: Any) -> dict[str, An
         if source.variable is None and select is None and len(candidates(arrays, None)) > 1:
             return facts
         array = choose(arrays, source.variable)
-        selection = narrowed(array.kept, as_slices(select))
+        selection = narrowed(array.kept, by_position(as_slices(select), array.kept, array.axes))
         shape = shape_of(selection)
         memory = math.prod(shape) * working_dtype(array.dtype).itemsize
         countable = (

@@ -9,8 +9,8 @@ from pathlib import Path
 from parcpd.base.errors import InputError
 from parcpd.io.formats.numbers import COMPRESSIONS, open_bytes, open_text
 from parcpd.io.formats.planc import info_path
-from parcpd.io.formats.raw import parts
 from parcpd.io.formats.toolbox import find_opening
+from parcpd.io.members import members, visible_files
 from parcpd.io.registry import module_of
 
 HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -18,14 +18,16 @@ OPENINGS = {
     b"\x93NUMPY": "npy",
     b"PK\x03\x04": "npz",
     b"dntn": "genten",
+    b"PAR1": "parquet",
     b"MATLAB 7.3 MAT": "mat73",
     **dict.fromkeys((b"CDF\x01", b"CDF\x02", b"CDF\x05"), "netcdf"),
 }
-AS_TABLE = "parcpd.from_table(data, MODES, VALUES)"
+WORKBOOK = re.compile(rb"(?s)PK\x03\x04.{26}(\[Content_Types\]\.xml|xl/|docProps/|_rels/)")
 
 
-def elsewhere(title: str, library: str, call: str, then: str = "parcpd.cp(data, RANK)") -> str:
-    return f"it is {title}; in Python, run `import {library}; data = {library}.{call}` and `{then}`"
+def elsewhere(title: str, library: str, call: str) -> str:
+    lines = f"`import {library}; data = {library}.{call}` and `parcpd.cp(data, RANK)`"
+    return f"it is {title}; in Python, run {lines}"
 
 
 REFUSED = {
@@ -34,12 +36,9 @@ REFUSED = {
     rb"RD[AX][23]\n": elsewhere("R data", "rdata", "read_rda(path)[NAME]"),
     rb"X\n\0\0\0[\x02\x03]": elsewhere("R data", "rdata", "read_rds(path)"),
     rb"# Created by Octave": "it is Octave's text; save it again with `save -v7`",
+    rb"\xd0\xcf\x11\xe0": "it is an Excel workbook of the old kind; save it as .xlsx",
     rb"II[*+]\0|MM\0[*+]": elsewhere("TIFF", "tifffile", "imread(path)"),
     rb"(?s).{344}n[+i]1\0|.{4}n[+i]2\0": elsewhere("NIfTI", "nibabel", "load(path).get_fdata()"),
-    rb"PAR1": elsewhere("Parquet", "pandas", "read_parquet(path)", AS_TABLE),
-    rb"(?s)PK\x03\x04.{26}(\[Content_Types\]\.xml|xl/|docProps/|_rels/)": elsewhere(
-        "a workbook", "pandas", "read_excel(path)", AS_TABLE
-    ),
 }
 SIGNED_SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".nc", ".nc4", ".dntn")
 ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
@@ -53,14 +52,10 @@ def detect(path: Path, has_shape: bool = False) -> str:
     if path.is_dir():
         if is_zarr(path):
             return "zarr"
-        files = [file for file in parts(path) if file.is_file()]
-        if any(map(_is_delimited, files[:2] + files[-1:])):
-            return "matrices"
-        if has_shape:
+        files = [file for file in visible_files(path) if file.is_file()]
+        if has_shape and not any(map(_is_delimited, files[:2] + files[-1:])):
             return "raw"
-        raise InputError(
-            "it is a folder, but not of Zarr or text matrices; raw files need shape (--shape)"
-        )
+        return detect_several(members(path, ())[0])
     if path.exists() and not path.is_file():
         raise InputError("it is not a regular file")
     with open(path, "rb") as file:
@@ -76,8 +71,6 @@ def detect(path: Path, has_shape: bool = False) -> str:
     if not head:
         raise InputError("it is empty")
     if name := _signed(path, head):
-        if name == "npz":  # a workbook is a zip archive too
-            _refuse_known(head)
         return name
     is_text = _is_text(head)
     if has_shape and suffix not in (".csv", ".tsv") and not (is_text and suffix == ".tns"):
@@ -95,6 +88,17 @@ def detect(path: Path, has_shape: bool = False) -> str:
         if find_opening(text):
             return "toolbox"
     return "frostt" if suffix == ".tns" else "csv"
+
+
+def detect_several(first: Path) -> str:
+    """The format of a tensor that is made of this file and others like it."""
+    if first.is_file() and _is_delimited(first):
+        return "matrices"
+    try:
+        detect(first)
+    except InputError as error:
+        raise InputError(f"{first.name} cannot be read: {error}") from None
+    return "stack"
 
 
 def _is_delimited(file: Path) -> bool:
@@ -117,10 +121,15 @@ def _is_text(head: bytes) -> bool:
 
 
 def _signed(path: Path, head: bytes) -> str | None:
+    if WORKBOOK.match(head):  # a zip archive, as NumPy's is
+        return "excel"
     for opening, name in OPENINGS.items():
         if head.startswith(opening):
             return name
-    if head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
+    is_version_4 = path.suffix.lower() == ".mat" and re.match(
+        rb"(?s)[\0-\x34]\0{3}.{8}[\0\1]\0{3}", head
+    )
+    if is_version_4 or head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
         return "mat"
     if any(head.startswith(HDF5, start) for start in (0, 512, 1024, 2048, 4096, 8192)):
         named = path.suffix.lower() in (".nc", ".nc4")

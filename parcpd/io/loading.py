@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
@@ -17,35 +16,39 @@ from parcpd.base.progress import current_progress
 from parcpd.base.stopwatch import counts_as
 from parcpd.base.text import shape_text
 from parcpd.base.types import Array, Shape
-from parcpd.data.create import lay_out, moved, scatter, working_dtype
+from parcpd.data.create import lay_out, working_dtype
 from parcpd.data.sparse.entries import Entries
 from parcpd.data.sparse.sparse_tensor import sparse_copy, stored_as
 from parcpd.data.tensor import Tensor
-from parcpd.io.contents import arrays_of, choose, reading_source, source_of
+from parcpd.io.bands import Band, checked_bands
+from parcpd.io.block_reader import BlockReader
+from parcpd.io.contents import arrays_of, choose, name_of, reading_source, source_of
 from parcpd.io.registry import FORMATS
 from parcpd.io.selection import (
     Selection,
     as_slices,
+    by_position,
     cropped_axes,
     everything,
     narrowed,
     shape_of,
     slices_text,
 )
-from parcpd.io.stored import Header, Source, require_room
-from parcpd.kernels.buffers import aligned_empty
-from parcpd.parallel.grid import Grid
+from parcpd.io.stored import Header, Source
+from parcpd.model.axis import Axis
 from parcpd.parallel.group import Group, group_of
 from parcpd.parallel.guard import collective
-from parcpd.parallel.memory import require_memory
 
 
 def load(
-    path: PathLike,
+    path: PathLike | Sequence[PathLike],
     variable: str | None = None,
     select: Any = None,
     *,
     exclude: Any = None,
+    bands: Any = None,
+    concat: int | str | None = None,
+    sheet: str | None = None,
     format: str | None = None,
     shape: Any = None,
     order: str | None = None,
@@ -66,15 +69,24 @@ def load(
 
     Parameters
     ----------
-    path : str or os.PathLike
-        The file, or the folder of a Zarr store, of text matrices or of raw files.
+    path : str, os.PathLike or list
+        A file or a Zarr store. A folder, a pattern such as "run*.nc" or a list of files makes one
+        tensor, with an index of a new first mode for each file.
     variable : str, optional
         The array to read, or a table's column of values. By default it is the file's only array of
         three or more modes, or else its only matrix.
     select : tuple of slice, or str, optional
-        The part to keep, such as "0:10,:,5:". It applies after the file's own selection.
+        The part to keep, such as "0:10,:,5:". An end may be a label or a date, as in
+        "2024-01:2024-06", and is then included. It applies after the file's own selection.
     exclude : list or dict, optional
         Slices to leave out, by name, as for `Tensor.without`.
+    bands : list of tuple, optional
+        Entries to take as missing, such as scatter. Each is `(mode, other, width, factor=1)`: where
+        the value of `mode` is within `width` of `factor` times that of `other`.
+    concat : int or str, optional
+        The mode along which several files are joined, in place of a new one.
+    sheet : str, optional
+        A workbook's sheet. By default it is the only one that is not empty.
     format : str, optional
         A name from the table in docs/formats.md. By default the content decides.
     shape : sequence of int, optional
@@ -118,25 +130,38 @@ def load(
     options = {"format": format, "shape": shape, "order": order, "index_base": index_base}
     options |= {"variable": variable, "unlisted": unlisted, "storage": storage}
     options |= {"modes": modes, "count": count or None, "missing_values": missing_values}
+    options |= {"concat": concat, "sheet": sheet}
     with collective(
         group,
         path=path,
         select=select,
         exclude=exclude,
+        bands=bands,
         grid=grid,
         dtype=dtype,
         device=device,
         **options,
     ):
         slices = as_slices(select)
+
+        def positions(header: Header) -> tuple[slice, ...]:
+            return by_position(slices, header.kept, header.axes)
+
         tensor, header = _read(
-            group, path, options, lambda h: narrowed(h.kept, slices), grid, dtype, device
+            group,
+            path,
+            options,
+            lambda h: narrowed(h.kept, positions(h)),
+            grid,
+            dtype,
+            device,
+            bands,
         )
     if slices:
-        tensor.read_options["select"] = slices_text(slices)
+        tensor.read_options["select"] = slices_text(positions(header))
     tensor.crops = {
-        header.shape: narrowed(header.kept, slices),
-        shape_of(header.kept): narrowed(everything(shape_of(header.kept)), slices),
+        header.shape: narrowed(header.kept, positions(header)),
+        shape_of(header.kept): narrowed(everything(shape_of(header.kept)), positions(header)),
     }
     return tensor if exclude is None else tensor.without(exclude)
 
@@ -175,31 +200,37 @@ def mask_selection(tensor: Tensor, shape: Shape, what: str = "the mask") -> Sele
 @counts_as("I/O")
 def _read(
     group: Group,
-    path: PathLike,
+    path: Any,
     options: dict[str, Any],
     selecting: Callable[[Header], Selection],
     grid: Any,
     dtype: DTypeLike | None,
     device: str = "cpu",
+    bands: Any = None,
 ) -> tuple[Tensor, Header]:
-    current_progress().begin(f"reading {path}")
+    current_progress().begin(f"reading {name_of(path)}")
     with ExitStack() as closing:
         source = replace(group.from_root(lambda: source_of(path, **options)), closing=closing)
         stored = _stored(group, source)
         header: Header = group.broadcast(stored and stored.header())
         selection = selecting(header)
         dtype = working_dtype(header.dtype, dtype)
+        gaps = checked_bands(bands or (), header.axes or [Axis()] * len(header.shape))
         if header.unlisted:
             entries = stored.selected(selection) if stored else Entries.none(len(selection))
+            if gaps:
+                entries = _outside(gaps, entries, header, selection)
             listing = entries, shape_of(selection), header.unlisted
             tensor = stored_as(source.storage, group, *listing, (), grid, dtype, device)
         else:
             layout = lay_out(group, shape_of(selection), grid, dtype, header.fortran, device)
-            tensor = _dense(layout, source, stored, header, selection, dtype, grid, device)
+            reader = BlockReader(source, stored, header, selection, gaps)
+            tensor = reader.tensor(layout, dtype, device)
             tensor = sparse_copy(tensor) if source.storage == "sparse" else tensor
-    tensor.source, tensor.source_files = str(path), header.files
+    tensor.source, tensor.source_files = name_of(path), header.files
     tensor.axes = cropped_axes(header.axes, selection) or tensor.axes
     told = options | {"shape": source.shape and list(source.shape)}
+    told |= {"bands": [list(band) for band in gaps] or None}
     told |= {"modes": source.modes, "missing_values": source.missing_values}
     tensor.read_options = {name: value for name, value in told.items() if value is not None}
     return tensor, header
@@ -216,28 +247,11 @@ def _stored(group: Group, source: Source) -> Any:
         return arrays_of(replace(source, group=group))[0]
 
 
-def _dense(
-    layout: Grid,
-    source: Source,
-    stored: Any,
-    header: Header,
-    selection: Selection,
-    dtype: np.dtype,
-    grid: Any,
-    device: str,
-) -> Tensor:
-    group, block_bytes = layout.group, math.prod(layout.block_shape) * dtype.itemsize
-    if header.by_block or group.size == 1:
-        require_memory(group, block_bytes + header.spare, f"reading {source.path}")
-        with group.sharing_failure(), reading_source(source):
-            stored = stored or choose(arrays_of(source), source.variable)
-            block = aligned_empty(layout.block_shape, dtype, header.fortran)
-            stored.read_into(narrowed(selection, layout.box), block)
-        return Tensor(layout, moved(block, device))
-    whole = None
-    with group.sharing_failure(), reading_source(source):
-        if group.index == 0:
-            require_room(header.spare + block_bytes * (group.size + group.neighbours.on_node))
-            whole = aligned_empty(layout.shape, dtype, header.fortran)
-            stored.read_into(selection, whole)
-    return scatter(group, whole, 0, grid, dtype, device)
+def _outside(bands: list[Band], entries: Entries, header: Header, selection: Selection) -> Entries:
+    if header.unlisted != "missing":
+        raise InputError("bands cannot be taken from a list whose unlisted entries are zero")
+    axes = cropped_axes(header.axes, selection)
+    inside = [
+        band.holds(axes, entries.indices[band.mode], entries.indices[band.other]) for band in bands
+    ]
+    return entries.chosen(~np.any(inside, axis=0))

@@ -25,11 +25,12 @@ class Format:
     in_parts: bool = False  # `arrays` is collective, and gives each process a part of any list
 
 
+TABLE_OPTIONS = ("variable", "shape", "unlisted", "modes", "count", "missing_values")
 FORMATS = {
     "npy": Format("npy", "a NumPy array", outputs=(".npy",)),
     "npz": Format("npz", "a NumPy archive", ("variable",)),
     "hdf5": Format("hdf5", "HDF5", ("variable",), (".h5", ".hdf5")),
-    "netcdf": Format("netcdf", "NetCDF", ("variable",)),
+    "netcdf": Format("netcdf", "NetCDF", ("variable",), (".nc",)),
     "zarr": Format("zarr_store", "Zarr", ("variable",), (".zarr",)),
     "mat": Format("mat5", "a MATLAB file", ("variable",), (".mat",)),
     "mat73": Format("mat73", "a MATLAB 7.3 file", ("variable",)),
@@ -37,12 +38,11 @@ FORMATS = {
         "toolbox", "Tensor Toolbox text", ("index_base", "unlisted"), (".tns", ".txt"), True
     ),
     "frostt": Format("frostt", "FROSTT text", ("index_base", "shape", "unlisted"), in_parts=True),
-    "csv": Format(
-        "long_table",
-        "a long table",
-        ("variable", "shape", "unlisted", "modes", "count", "missing_values"),
-    ),
+    "csv": Format("csv_table", "a long table", TABLE_OPTIONS),
+    "excel": Format("workbook", "an Excel workbook", (*TABLE_OPTIONS, "sheet")),
+    "parquet": Format("parquet", "a Parquet table", TABLE_OPTIONS),
     "matrices": Format("matrix_folder", "a folder of matrices", ("modes", "missing_values")),
+    "stack": Format("file_stack", "several files", ("variable", "concat")),
     "genten": Format("genten", "GenTen binary", outputs=(".dntn",)),
     "planc": Format("planc", "PLANC binary", outputs=(".bin",)),
     "raw": Format("raw", "raw float64", ("shape", "order")),

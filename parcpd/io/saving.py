@@ -29,8 +29,8 @@ def save(path: PathLike, X: Any) -> None:
     Parameters
     ----------
     path : str or os.PathLike
-        The extension chooses the format: .npy, .h5, .hdf5, .zarr, .mat, .tns, .txt, .dntn or .bin.
-        A sparse tensor stays sparse in .tns, .tns.gz and .txt.
+        The extension chooses the format: .npy, .h5, .hdf5, .nc, .zarr, .mat, .tns, .txt, .dntn or
+        .bin. A sparse tensor stays sparse in .tns, .tns.gz and .txt.
     X : Tensor or array_like
         A distributed tensor, or an array that the calling process writes alone.
 
@@ -75,7 +75,9 @@ def check_tensor_output(path: PathLike, *inputs: PathLike) -> str:
     if name is None:
         suffixes = ", ".join(TENSOR_SUFFIXES)
         raise InputError(f"cannot write {path}: the name of a tensor file must end in {suffixes}")
-    module_of(name)  # refuses a format whose library is not installed
+    module_of(
+        "hdf5" if name == "netcdf" else name
+    )  # refuses a format whose library is not installed
     for source in (Path(source).resolve() for source in inputs):
         if target.is_relative_to(source) or source.is_relative_to(target):
             raise InputError(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from operator import index
 from typing import Any
@@ -12,6 +14,7 @@ from parcpd.base.types import Array, Shape
 from parcpd.model.axis import Axis
 
 Selection = tuple[Sequence[int], ...]  # ascending indices for each mode: a range or a list
+DATE = re.compile(r"\d{4}-\d\d(-\d\d.*)?")
 
 
 def everything(shape: Shape) -> Selection:
@@ -41,6 +44,37 @@ def slices_text(slices: Sequence[slice]) -> str:
     return ",".join(":".join("" if n is None else str(n) for n in end) for end in ends)
 
 
+def by_position(
+    slices: Sequence[slice], kept: Selection, axes: Sequence[Axis]
+) -> tuple[slice, ...]:
+    """With indices for the labels and dates. A slice includes the label at its end."""
+
+    def position(mode: int, end: Any, is_stop: bool) -> Any:
+        if not isinstance(end, str):
+            return end
+        axis = axes[mode].take(kept[mode]) if mode < len(axes) else Axis()
+        if axis.dates and DATE.fullmatch(end) and axis.labels == sorted(axis.labels or ()):
+            cut = [label[: len(end)] for label in axis.labels or ()]
+            return (bisect_right if is_stop else bisect_left)(cut, end)
+        if end not in (axis.labels or ()):
+            raise InputError(f"select names {end!r}, but mode {mode} has no such label")
+        return (axis.labels or []).index(end) + is_stop
+
+    return tuple(
+        slice(position(mode, span.start, False), position(mode, span.stop, True), span.step)
+        for mode, span in enumerate(slices)
+    )
+
+
+def between(indices: Sequence[int], start: int, stop: int) -> tuple[slice, Sequence[int]]:
+    """Where the indices from `start` to `stop` are, and those counted from `start`."""
+    place = slice(bisect_left(indices, start), bisect_left(indices, stop))
+    run = indices[place]
+    if isinstance(run, range):
+        return place, range(run.start - start, run.stop - start, run.step)
+    return place, [index - start for index in run]
+
+
 def narrowed(selection: Selection, slices: Sequence[slice]) -> Selection:
     """`selection[slices]`. As in NumPy, the modes after the last slice stay whole."""
     if len(slices) > len(selection):
@@ -67,8 +101,15 @@ def cropped_axes(axes: Sequence[Axis], selection: Selection) -> tuple[Axis, ...]
 
 def _slice(part: Any) -> slice:
     if isinstance(part, str) and ":" in part:
-        part = slice(*(int(n) if n.strip() else None for n in part.split(":")))
-    span = slice(*(n if n is None else index(n) for n in (part.start, part.stop, part.step)))
+        part = slice(*(text.strip() or None for text in part.split(":")))
+    span = slice(_end(part.start), _end(part.stop), part.step and index(_end(part.step)))
     if span.step is not None and span.step < 1:
         raise ValueError
     return span
+
+
+def _end(end: Any) -> Any:
+    """Text is a label, unless it is a plain whole number."""
+    if isinstance(end, str):
+        return int(end) if re.fullmatch(r"[-+]?\d+", end) else end
+    return end if end is None else index(end)

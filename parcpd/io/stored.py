@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -16,13 +15,13 @@ import numpy as np
 
 from parcpd.base.arithmetic import ceil_div
 from parcpd.base.errors import InputError
-from parcpd.base.partition import WINDOW_ENTRIES
+from parcpd.base.partition import WINDOW_ENTRIES, share
 from parcpd.base.progress import in_steps
 from parcpd.base.text import size_text
 from parcpd.base.types import Array, Box, Shape
 from parcpd.data.create import converted, working_dtype
 from parcpd.data.sparse.entries import Entries, fill
-from parcpd.io.selection import Selection, everything, take
+from parcpd.io.selection import Selection, between, everything, take
 from parcpd.kernels.workers import in_parts
 from parcpd.model.axis import Axis
 from parcpd.parallel.group import Group
@@ -46,6 +45,9 @@ class Source:
     shape: Shape | None = None
     order: str | None = None
     index_base: int | None = None
+    sheet: str | None = None
+    concat: int | str | None = None
+    files: tuple[Path, ...] = ()  # where a list or a pattern names several
     modes: list[str] | None = None
     count: bool | None = None
     missing_values: list[str] | None = None
@@ -66,11 +68,34 @@ class Header:
     by_block: bool = False  # else one process reads it, and scatters it
     files: tuple[Path, ...] = ()  # that hold its entries, where the source may only name them
     unlisted: str | None = None  # what the other entries are, if it is a list of some
+    chunks: Shape | None = None  # the parts of it that can only be read whole
     spare: int = 0  # the bytes that reading takes, beside the result
 
     @property
     def kept(self) -> Selection:
         return self.own_selection or everything(self.shape)
+
+    def tile_spans(self, selection: Selection) -> list[list[slice]]:
+        """For each mode, the runs of the selection that are read at once."""
+        pairs = zip(selection, self._tile(), strict=True)
+        return [[place for place, _, _ in _runs(*pair)] for pair in pairs]
+
+    def times_read(self, selection: Selection, grid: Shape) -> float:
+        """How often an average chunk is read, if each process reads all that its block touches."""
+        times = 1.0
+        for indices, chunk, parts in zip(selection, self.chunks or (), grid, strict=False):
+            shares = (indices[share(len(indices), parts, part)] for part in range(parts))
+            touched = sum(len(list(_runs(own, chunk))) for own in shares if parts > 1)
+            times *= touched / len(list(_runs(indices, chunk))) if parts > 1 else 1
+        return times
+
+    def _tile(self) -> list[int]:
+        """The shape to read at once: enough whole chunks to fill a window, fastest modes first."""
+        tile = list(self.chunks or [1] * len(self.shape))
+        for mode in range(len(tile))[:: 1 if self.fortran else -1]:
+            fitting = WINDOW_ENTRIES // math.prod(tile)
+            tile[mode] *= max(1, min(fitting, ceil_div(self.shape[mode], tile[mode])))
+        return tile
 
 
 class Stored(Header, ABC):
@@ -96,7 +121,6 @@ class Tiled(Stored):
     """An array of which `read` gives any box. It is asked for each chunk once."""
 
     read: Callable[[Box], Array]
-    chunks: Shape | None = None
 
     def __post_init__(self) -> None:
         if self.chunks:  # packed, unpacked and converted
@@ -116,14 +140,6 @@ class Tiled(Stored):
         for stored_order in in_steps("reading", product(*runs[::step]), math.prod(map(len, runs))):
             place, box, within = zip(*stored_order[::step], strict=True)
             yield place, take(self.read(box), within)
-
-    def _tile(self) -> list[int]:
-        """The shape to read at once: enough whole chunks to fill a window, fastest modes first."""
-        tile = list(self.chunks or [1] * len(self.shape))
-        for mode in range(len(tile))[:: 1 if self.fortran else -1]:
-            fitting = WINDOW_ENTRIES // math.prod(tile)
-            tile[mode] *= max(1, min(fitting, ceil_div(self.shape[mode], tile[mode])))
-        return tile
 
 
 @dataclass(kw_only=True)
@@ -184,12 +200,7 @@ def _runs(indices: Sequence[int], tile: int) -> Iterator[tuple[slice, slice, Seq
     """
     start = 0
     while start < len(indices):
-        stop = bisect_left(indices, (indices[start] // tile + 1) * tile, start)
-        run = indices[start:stop]
-        first, end = run[0], run[-1] + 1
-        if isinstance(run, range):
-            within: Sequence[int] = range(0, end - first, run.step)
-        else:
-            within = [index - first for index in run]
-        yield slice(start, stop), slice(first, end), within
-        start = stop
+        first = indices[start]
+        place, within = between(indices, first, (first // tile + 1) * tile)
+        yield place, slice(first, first + within[-1] + 1), within
+        start = place.stop

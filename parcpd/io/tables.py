@@ -16,6 +16,7 @@ from parcpd.io.stored import Listed, require_room
 from parcpd.model.axis import Axis, axis_of_index
 
 COLUMNS_SHOWN = 20
+MARKS_PER_ROW = 16  # up to here, marking the combinations takes less memory than hashing the rows
 
 
 class Mode(NamedTuple):
@@ -44,6 +45,12 @@ def mode_of_column(column: Any) -> Mode:
 
 def repeats(indices: Sequence[Array]) -> Array:
     """Whether each row is the same as an earlier one."""
+    rows, shape = len(indices[0]), [int(column.max()) + 1 for column in indices]
+    if math.prod(shape) <= MARKS_PER_ROW * rows:
+        seen = np.zeros(shape, bool)
+        seen[*indices] = True
+        if np.count_nonzero(seen) == rows:
+            return np.zeros(rows, bool)
     return sys.modules["pandas"].DataFrame(dict(enumerate(indices))).duplicated().to_numpy()
 
 

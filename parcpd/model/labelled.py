@@ -39,13 +39,13 @@ def frames(factors: Sequence[Array], axes: Sequence[Axis]) -> dict[Any, Any]:
 
 
 def data_array(values: Array, axes: Sequence[Axis]) -> Any:
-    dimensions = _dimensions(axes)
+    dimensions = dimension_names(axes)
     coordinates = _coordinates(axes, dimensions)
     return imported("xarray", "labelled arrays").DataArray(values, coordinates, dimensions)
 
 
 def dataset(factors: Sequence[Array], axes: Sequence[Axis], **by_component: Array) -> Any:
-    dimensions = _dimensions(axes)
+    dimensions = dimension_names(axes)
     variables: dict[str, Any] = {name: (COMPONENT, v.copy()) for name, v in by_component.items()}
     for mode, (factor, axis) in enumerate(zip(factors, axes, strict=True)):
         variables[f"factor_{mode}"] = (dimensions[mode], COMPONENT), with_unknowns(factor, axis)
@@ -53,7 +53,7 @@ def dataset(factors: Sequence[Array], axes: Sequence[Axis], **by_component: Arra
     return imported("xarray", "labelled arrays").Dataset(variables, coordinates)
 
 
-def _dimensions(axes: Sequence[Axis]) -> list[str]:
+def dimension_names(axes: Sequence[Axis]) -> list[str]:
     keys = enumerate(mode_keys(axes))
     return [key if key not in (mode, COMPONENT) else f"mode_{mode}" for mode, key in keys]
 

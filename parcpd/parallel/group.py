@@ -27,7 +27,7 @@ from parcpd.base.stopwatch import counts_as
 from parcpd.base.types import Array
 from parcpd.parallel import halving
 from parcpd.parallel.launcher import launched_index_on_node, launched_on_node
-from parcpd.parallel.runtime import is_aborting, mpi, runs_without_mpi, world_communicator
+from parcpd.parallel.runtime import is_aborting, mpi, needs_mpi, world_communicator
 
 MESSAGE_ENTRIES = 1 << 27  # Open MPI refuses counts from 2**31
 
@@ -224,16 +224,18 @@ def group_of(comm: Any = None) -> Group:
     """The group of a caller's communicator (default: world), on a private copy of it."""
     if isinstance(comm, Group):
         return comm
-    if comm is None and runs_without_mpi():
+    if comm is None and not needs_mpi():
         return ALONE
     comm = world_communicator() if comm is None else comm
     if not isinstance(comm, mpi().Intracomm) or not comm:
         raise InputError(f"comm must be an mpi4py intracommunicator; got {comm!r}")
+    if comm.size == 1:
+        return ALONE
     if comm.Get_attr(_group_key()) is None:  # kept with `comm`, as MPI allows few communicators
         group = Group(comm.Dup())
         _ = group.neighbours  # collective, so it is cached while all are here
         comm.Set_attr(_group_key(), group)
-        if group.size > 1 and comm == mpi().COMM_WORLD:
+        if comm == mpi().COMM_WORLD:
             atexit.register(group._answer_calls_at_exit)
     return comm.Get_attr(_group_key())
 

@@ -11,6 +11,7 @@ from parcpd.base import signals
 from parcpd.base.errors import InputError
 from parcpd.parallel.digest import Digest, digest
 from parcpd.parallel.group import Group
+from parcpd.parallel.runtime import mpi
 from parcpd.parallel.threads import sized_threads
 
 
@@ -37,6 +38,13 @@ def _require_calling_thread(group: Group) -> None:
             "a call on several processes cannot come from a pool of threads; make it from the main "
             "thread, or give each thread its own communicator (comm=)"
         )
+    is_beside_others = threading.current_thread() is not threading.main_thread()
+    if (
+        is_beside_others
+        and not mpi().Is_thread_main()
+        and mpi().Query_thread() < mpi().THREAD_MULTIPLE
+    ):
+        raise InputError("for calls from several threads, import mpi4py.MPI before any parcpd call")
 
 
 def _require_same_arguments(group: Group, arguments: dict[str, Any]) -> None:

@@ -6,10 +6,32 @@ import os
 
 from parcpd.base.arithmetic import ceil_div
 
+# Every launcher hands its processes some variable that begins so.
+LAUNCHERS = tuple(
+    "PMI_ PMIX_ OMPI_COMM_ PALS_ ALPS_APP_ MPI_LOCAL MPIRUN_ MV2_COMM_ MPT_ JSM_ FLUX_TASK_ "
+    "SLURM_STEP_NUM_".split()
+)
+SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"
+
+
+def is_alone() -> bool:
+    """Whether this process surely has no others to work with."""
+    if _ignores_launcher():
+        return True
+    if any(map(os.environ.get, SIZES)):
+        return launched_processes() == 1 and not launcher_offers_only_pmix()
+    return not any(name.startswith(LAUNCHERS) for name in os.environ)
+
+
+def _ignores_launcher() -> bool:
+    """A shell that srun started hands its variables on to the commands that are typed into it."""
+    is_typed = "SLURM_PTY_PORT" in os.environ and os.isatty(0)
+    return is_typed or os.environ.get("PARCPD_ALONE") == "1"
+
 
 def launched_processes() -> int:
     """The number of processes in the job, or 1 without a launcher."""
-    return _first_set("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", default=1)
+    return _first_set(*SIZES, default=1)
 
 
 def launched_index() -> int:
@@ -39,4 +61,5 @@ def slurm_pmi_joins_nodes() -> bool:
 
 
 def _first_set(*names: str, default: int) -> int:
+    names = () if _ignores_launcher() else names
     return next((int(os.environ[name]) for name in names if os.environ.get(name)), default)

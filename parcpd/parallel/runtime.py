@@ -11,15 +11,11 @@ from typing import Any
 
 from parcpd.base.errors import InputError
 from parcpd.parallel.launcher import (
-    launched_index,
+    is_alone,
     launched_processes,
     launcher_offers_only_pmix,
     slurm_pmi_joins_nodes,
 )
-
-
-class NoMpi(InputError):
-    pass
 
 
 @cache
@@ -27,6 +23,8 @@ def mpi() -> Any:
     """The mpi4py.MPI module. Importing it starts MPI, so that waits until a call needs it."""
     import mpi4py
 
+    # Open MPI drops a network that lacks thread support if it is asked for more than this.
+    mpi4py.rc(thread_level="serialized")
     if build_matters := launcher_offers_only_pmix() or slurm_pmi_joins_nodes():
         mpi4py.rc(initialize=False, finalize=True)
     try:
@@ -34,29 +32,22 @@ def mpi() -> Any:
             warnings.filterwarnings("ignore", "suspicious MPI execution environment")
             from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        raise NoMpi(
+        raise InputError(
             "no MPI library could be loaded. On a laptop, install one with `pip install mpich`; on "
             "a cluster, load the site's MPI module, or set MPI4PY_LIBMPI to its libmpi "
             f"({str(error).splitlines()[0]})"
         ) from error
     if build_matters and not MPI.Is_initialized():
         _suit_mpich_to_launcher(MPI)
-        MPI.Init_thread()
+        MPI.Init_thread(MPI.THREAD_SERIALIZED)
     if MPI.COMM_WORLD.size > 1:
         _abort_on_uncaught_exception()
     return MPI
 
 
-@cache
-def runs_without_mpi() -> bool:
-    """Whether there is no library, and no sign of a launcher that would need one."""
-    if launched_processes() > 1 or launched_index() > 0 or launcher_offers_only_pmix():
-        return False
-    try:
-        mpi()
-    except NoMpi:
-        return True
-    return False
+def needs_mpi() -> bool:
+    """A process that is alone starts none, unless the program has."""
+    return "mpi4py.MPI" in sys.modules or not is_alone()
 
 
 def world_communicator() -> Any:
@@ -86,7 +77,8 @@ def _mismatch(MPI: Any, symptom: str) -> InputError:
     library = " ".join(MPI.Get_library_version().splitlines()[0].split(",")[0].split())
     return InputError(
         f"{symptom}: it does not match the MPI library ({library}). Use that library's own "
-        "mpiexec, or give srun --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI"
+        "mpiexec, or give srun --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI. To run on one "
+        "process, as from a shell that srun started, set PARCPD_ALONE=1"
     )
 
 

@@ -41,13 +41,15 @@ def replacing_together(group: Group, path: PathLike, folder: bool = False) -> It
 def write_alone[T](group: Group, write: Callable[[], T], process: int = 0) -> T:
     """Collective: one process calls `write`. If the disk refuses, all raise an InputError."""
 
-    def explaining() -> T:
-        try:
-            return write()
-        except OSError as error:  # the libraries' own texts name the temporary file
-            raise InputError(os.strerror(error.errno) if error.errno else str(error)) from error
+    return group.from_root(explaining_disk()(write), process)
 
-    return group.from_root(explaining, process)
+
+@contextmanager
+def explaining_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:  # the libraries' own texts name the temporary file
+        raise InputError(os.strerror(error.errno) if error.errno else str(error)) from error
 
 
 def write_blocks(

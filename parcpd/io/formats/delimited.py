@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import os
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -14,15 +13,15 @@ import charset_normalizer
 
 from parcpd.base.errors import InputError
 from parcpd.base.types import Array
-from parcpd.io.formats.numbers import is_number, open_bytes, open_text, parsed
+from parcpd.io.formats.numbers import is_number, open_bytes, open_text, parsed, unpacked_size
 from parcpd.io.stored import require_room
 
 SEPARATORS = "\t;|,"  # a comma is last, as it may also be a decimal mark
 COMMENT_LINE = re.compile(r"#+ (?!\w+[,;\t]\w)")  # numpy.savetxt puts # before a header too
 R_HEADER = re.compile(r'("[^"]*" )+"[^"]*"\n')  # of write.table, with spaces between cells
 ENCODINGS = {"utf_8": "utf-8-sig", "utf_16": "utf-16", "cp1252": "cp1252"}
-SAMPLE_LINES = 200
-BYTES_PER_FILE_BYTE = 30  # of memory, once the table is parsed
+SAMPLE_LINES, SAMPLE_BYTES = 200, 1 << 20
+BYTES_PER_FILE_BYTE = 12  # of memory, for rows of a digit and a separator in each column
 MINUS = "\N{MINUS SIGN}"
 GAPS = {"", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"}
 GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+") for mark in ".,"}
@@ -38,8 +37,7 @@ class Table:
 
 def find_table(path: Path) -> Table:
     """The reading with the most rows of three or more cells. Refuses a table too large to hold."""
-    with open_bytes(path) as packed:  # a compressed table counts at its unpacked size
-        require_room(BYTES_PER_FILE_BYTE * packed.seek(0, os.SEEK_END))
+    require_room(BYTES_PER_FILE_BYTE * unpacked_size(path))
     encoding = _encoding(path)
     with open_text(path, encoding) as file:
         lines = list(islice(file, SAMPLE_LINES))
@@ -63,10 +61,14 @@ def find_table(path: Path) -> Table:
 
 
 def _encoding(path: Path) -> str:
+    """From the first lines that are not ASCII."""
     with open_bytes(path) as file:
-        found = charset_normalizer.from_bytes(
-            file.read(), cp_isolation=list(ENCODINGS), threshold=1, preemptive_behaviour=False
-        )
+        pieces = iter(lambda: file.read(SAMPLE_BYTES) + file.readline(), b"")
+        sample = next((piece for piece in pieces if not piece.isascii()), b"")
+    sample += bytes(len(sample) % 2)  # in UTF-16, a line ends one byte after its line feed
+    found = charset_normalizer.from_bytes(
+        sample, cp_isolation=list(ENCODINGS), threshold=1, preemptive_behaviour=False
+    )
     possible = {name for match in found for name in match.could_be_from_charset}
     return next((ENCODINGS[name] for name in ENCODINGS if name in possible), "utf-8-sig")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,26 @@ import numpy as np
 
 from parcpd.base.errors import InputError
 from parcpd.base.files import allocate
+from parcpd.base.optional import imported
 from parcpd.base.types import Array, Box, Shape
 from parcpd.data.tensor import Tensor
 from parcpd.io.formats.binary import mapped
+from parcpd.io.formats.cf_axes import (
+    Variable,
+    axis_along,
+    coordinate_names,
+    decoded,
+    dimensions_of,
+    tensor_attributes,
+)
 from parcpd.io.formats.cf_packing import unpacked
 from parcpd.io.stored import Source, Stored, Tiled
-from parcpd.model.axis import Axis, axis_from
+from parcpd.model.axis import Axis, axis_from, texts
 from parcpd.parallel.shared_file import write_alone, write_blocks
 
 STRUCTURE_BYTES = 1 << 16  # more than the headers and indexes of a file with one array
+HEADER_BYTES = 1 << 11
+NO_VALUES = "This is a netCDF dimension but not a netCDF variable."
 
 
 def arrays(source: Source) -> list[Stored]:
@@ -57,7 +69,7 @@ def arrays(source: Source) -> list[Stored]:
 def open_array(dataset: h5py.Dataset, reader: Callable[[Any], Tiled] | None = None) -> Tiled:
     """With no `reader` it goes through h5py, which alone knows what a caller has yet to flush."""
     plain = Tiled(shape=dataset.shape, dtype=dataset.dtype, read=dataset.__getitem__)
-    axes = tuple(map(_axis, dataset.dims, dataset.shape))
+    axes = tuple(_axis(dataset, mode) for mode in range(dataset.ndim))
     return unpacked(replace(reader(dataset) if reader else plain, axes=axes), dataset.attrs)
 
 
@@ -85,6 +97,7 @@ def stored(dataset: h5py.Dataset) -> Tiled:
 
     @cache
     def check_parts() -> None:
+        _require_filters(dataset)
         for file_name, name in parts:  # HDF5 would hand over fill values in place of a lost one
             places = [path] if file_name == "." else [path.parent / file_name, Path(file_name)]
             if not any(_holds(place, name) for place in places):
@@ -104,6 +117,17 @@ def stored(dataset: h5py.Dataset) -> Tiled:
         by_block=True,
         files=(path, *files),
     )
+
+
+def _require_filters(dataset: h5py.Dataset) -> None:
+    """Importing hdf5plugin adds those that HDF5 lacks, such as Blosc and Zstandard."""
+    settings = dataset.id.get_create_plist()
+    for code, *_ in map(settings.get_filter, range(settings.get_nfilters())):
+        if code > h5py.h5z.FILTER_LZF and (
+            find_spec("hdf5plugin") or not h5py.h5z.filter_avail(code)
+        ):
+            # This replaces netCDF4's filters, which are built against another copy of HDF5.
+            imported("hdf5plugin", "data that are compressed in this way").register()
 
 
 def transposed(array: Tiled) -> Tiled:
@@ -128,24 +152,43 @@ def write(path: Path, tensor: Tensor) -> None:
     def prepare() -> int:
         with new_file(path, tensor) as file:
             dataset = reserve(file, tensor.shape, tensor.dtype)
-            for mode, axis in enumerate(tensor.axes):
-                if axis.name:
-                    dataset.dims[mode].label = axis.name
-                for kind, entries in ("values", axis.values), ("labels", axis.labels):
-                    if entries:
-                        scale = file.create_dataset(f"axes/{kind}_{mode}", data=entries)
-                        scale.make_scale(kind)
-                        dataset.dims[mode].attach_scale(scale)
+            _describe(dataset, tensor)
             return dataset.id.get_offset()
 
     write_blocks(path, write_alone(tensor.layout.group, prepare), tensor.layout, tensor.block)
 
 
+def _describe(dataset: h5py.Dataset, tensor: Tensor) -> None:
+    """In the layout of NetCDF 4, which xarray opens."""
+    dimensions = dimensions_of(tensor.axes, tensor.shape)
+    dataset.attrs.update(tensor_attributes(dimensions))
+    for mode, (name, length, variables) in enumerate(dimensions):
+        dataset.dims[mode].label = tensor.axes[mode].name or ""
+        written = {variable.name: _written(dataset.file, variable) for variable in variables}
+        if name in written:
+            (scale := written.pop(name)).make_scale(name)
+        else:
+            scale = dataset.file.create_dataset(name, (length,), "f4")
+            scale.make_scale(f"{NO_VALUES}{length:10}")
+        for dimension in dataset.dims[mode], *(other.dims[0] for other in written.values()):
+            dimension.attach_scale(scale)
+
+
+def _written(file: h5py.File, variable: Variable) -> h5py.Dataset:
+    dtype = h5py.string_dtype() if variable.entries.dtype == object else None
+    dataset = file.create_dataset(variable.name, data=variable.entries, dtype=dtype)
+    dataset.attrs.update(variable.attributes)
+    return dataset
+
+
 def new_file(path: Path, tensor: Tensor, **options: Any) -> h5py.File:
     """Open `path` for writing, if there is room: HDF5 cannot close a file after a failed write."""
+    variables = [v for d in dimensions_of(tensor.axes, tensor.shape) for v in d.variables]
     # Text is kept in a heap, at up to 48 bytes a string beside its characters.
-    labels = sum(48 + len(text.encode()) for axis in tensor.axes for text in axis.labels or ())
-    values = sum(8 * len(axis.values or ()) for axis in tensor.axes)
+    labels = sum(
+        48 + len(t.encode()) for v in variables if v.entries.dtype == object for t in v.entries
+    )
+    values = sum(variable.entries.nbytes + HEADER_BYTES for variable in variables)
     allocate(path, tensor.size * tensor.dtype.itemsize + labels + values + STRUCTURE_BYTES)
     return h5py.File(path, "w", **options)
 
@@ -157,6 +200,23 @@ def reserve(file: h5py.File, shape: Shape, dtype: np.dtype) -> h5py.Dataset:
     return file.create_dataset("X", shape, dtype, dcpl=settings, fill_time="never")
 
 
-def _axis(dimension: Any, length: int) -> Axis:
-    scales = [scale[()] for scale in dimension.values() if scale.shape == (length,)]
-    return axis_from(dimension.label, length, *scales)
+def _axis(dataset: h5py.Dataset, mode: int) -> Axis:
+    dimension, length = dataset.dims[mode], dataset.shape[mode]
+    scales = [s for s in dimension.values() if s.shape == (length,)]
+    named = filter(None, map(dataset.parent.get, coordinate_names(dataset.attrs)))
+    others = [c for c in named if c.ndim == 1 and any(s in scales for s in c.dims[0].values())]
+    valued = [
+        s for s in scales if not np.bytes_(s.attrs.get("NAME", "")).startswith(NO_VALUES.encode())
+    ]
+    variables = list(map(_variable, valued))
+    own = variables[0] if variables else None
+    axis = axis_along(dimension.label or None, length, own, list(map(_variable, others)))
+    extra = axis_from(None, length, *(variable.entries for variable in variables[1:]))
+    return replace(axis, values=extra.values or axis.values, labels=extra.labels or axis.labels)
+
+
+def _variable(dataset: h5py.Dataset) -> Variable:
+    entries = dataset[()]
+    if entries.dtype == object:
+        entries = np.array(texts(entries), object)
+    return decoded(Variable(dataset.name.rpartition("/")[2], entries, dataset.attrs))

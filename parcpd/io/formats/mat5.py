@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from scipy.io import loadmat
+from scipy.io.matlab import matfile_version
 
 from parcpd.data.tensor import Tensor
 from parcpd.io.formats.binary import write_after
@@ -52,7 +53,8 @@ def write(path: Path, tensor: Tensor) -> None:
 
 def _variables(path: Path) -> Record:
     with open(path, "rb") as file, warnings.catch_warnings():
-        check_tags(file, path.stat().st_size)
+        if matfile_version(file)[0]:  # version 4 has no tags
+            check_tags(file, path.stat().st_size)
         warnings.simplefilter("ignore")  # about MATLAB's own objects, which are passed over
         variables = loadmat(file)
     names = [name for name in variables if not name.startswith("__")]

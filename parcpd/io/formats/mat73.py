@@ -49,6 +49,9 @@ def _value(item: Any) -> Any:
         return None
     if isinstance(item, h5py.Group):
         names = [name for name in item if not name.startswith("#")]
+        fields = [item[name] for name in names]
+        if kind == "struct" and fields and all(map(_lists_a_field, fields)):
+            return Record("cell", range(fields[0].size), lambda k: _struct_in(item, names, k))
         return Record(kind, names, lambda name: _value(item[name]))
     if kind == "cell":
         references = item[()].ravel()
@@ -59,3 +62,13 @@ def _value(item: Any) -> Any:
     if kind not in NUMBERS:
         return None
     return hdf5.transposed(hdf5.stored(item))
+
+
+def _lists_a_field(item: Any) -> bool:
+    """In an array of structs, a field has no class, and refers to its value in each struct."""
+    is_dataset = isinstance(item, h5py.Dataset)
+    return is_dataset and "MATLAB_class" not in item.attrs and item.dtype == h5py.ref_dtype
+
+
+def _struct_in(group: h5py.Group, names: list[str], position: int) -> Record:
+    return Record("struct", names, lambda name: _value(group.file[group[name][()].flat[position]]))

@@ -13,25 +13,21 @@ from parcpd.base.errors import InputError
 from parcpd.base.progress import in_steps
 from parcpd.base.types import Array
 from parcpd.io.formats.delimited import column_numbers, find_table, looks_numeric
-from parcpd.io.formats.numbers import open_text
-from parcpd.io.formats.raw import parts
+from parcpd.io.formats.numbers import open_text, unpacked_size
+from parcpd.io.members import members
 from parcpd.io.objects import Labelled, stacked
 from parcpd.io.stored import Source, Stored, Tiled, require_room
 from parcpd.model.axis import Axis, axis_from, is_monotonic
 
-NOT_SAMPLES = ("readme", "license", "licence", "thumbs", "desktop")
 BYTES_PER_FILE_BYTE = 8  # a digit and a separator make a float, which is then copied to the stack
 
 
 def arrays(source: Source) -> list[Stored]:
-    files = [f for f in parts(source.path) if f.is_file() and f.stem.lower() not in NOT_SAMPLES]
-    if len(suffixes := {file.suffix.lower() for file in files}) != 1:
-        found = f"files of several kinds ({', '.join(sorted(suffixes))})" if files else "no samples"
-        raise InputError(f"it has {found}; it must have one text matrix for each sample")
+    files = members(source.path, source.files)
     names = source.modes or ["sample", "", ""]
     if len(names) != 3:
         raise InputError("modes must name three: the files, their rows and their columns")
-    require_room(BYTES_PER_FILE_BYTE * sum(file.stat().st_size for file in files))
+    require_room(BYTES_PER_FILE_BYTE * sum(map(unpacked_size, files)))
     matrices = [_named(file, source) for file in in_steps("reading", files, len(files))]
     values, axes = stacked(matrices, [file.name for file in files])
     if not any(axis.values or axis.labels for axis in axes) and _begins_with_scales(values):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import netCDF4
@@ -12,10 +12,13 @@ import numpy as np
 
 from parcpd.base.errors import InputError
 from parcpd.base.types import Array, Box
+from parcpd.data.tensor import Tensor
+from parcpd.io.formats.cf_axes import Variable, axis_along, coordinate_names
 from parcpd.io.formats.cf_packing import unpacked
 from parcpd.io.formats.netcdf_header import classic_size
+from parcpd.io.registry import module_of
 from parcpd.io.stored import Source, Stored, Tiled
-from parcpd.model.axis import Axis, axis_from, coordinate_from
+from parcpd.model.axis import Axis
 
 
 def arrays(source: Source) -> list[Stored]:
@@ -53,7 +56,7 @@ def open_array(variable: Any) -> Stored:
 
 def _stored(variable: Any) -> Tiled:
     chunks, group = variable.chunking(), variable.group()
-    named = map(group.variables.get, str(getattr(variable, "coordinates", "")).split())
+    named = map(group.variables.get, coordinate_names(vars(variable)))
     others = [coordinate for coordinate in named if coordinate is not None]
     array = Tiled(
         name=f"{group.path}/{variable.name}".lstrip("/"),
@@ -86,13 +89,10 @@ def _has_unpacked_range(variable: Any) -> bool:
 
 def _axis(dimension: Any, others: list[Any]) -> Axis:
     """`others` are the secondary coordinates of the array, along any of its dimensions."""
-    axis, own = Axis(dimension.name), dimension.group().variables.get(dimension.name)
-    if own is not None and _lies_along(own, dimension):
-        axis = axis_from(dimension.name, len(dimension), _entries(own))
-        if axis.values and hasattr(own, "units"):
-            axis = replace(axis, unit=str(own.units))
-    along = [c for c in others if _lies_along(c, dimension) and c.name != dimension.name]
-    return replace(axis, coordinates={c.name: coordinate_from(_entries(c)) for c in along} or None)
+    name, own = dimension.name, dimension.group().variables.get(dimension.name)
+    along = [_variable(c) for c in others if _lies_along(c, dimension) and c.name != name]
+    has_own = own is not None and _lies_along(own, dimension)
+    return axis_along(name, len(dimension), _variable(own) if has_own else None, along)
 
 
 def _lies_along(variable: Any, dimension: Any) -> bool:
@@ -100,13 +100,12 @@ def _lies_along(variable: Any, dimension: Any) -> bool:
     return is_vector and variable.dimensions[0] == dimension.name
 
 
-def _entries(variable: Any) -> Array:
-    entries, units = variable[:], str(getattr(variable, "units", ""))
-    if entries.ndim == 2:
-        return netCDF4.chartostring(entries)
-    if " since " in units and not np.ma.is_masked(entries):
-        calendar = getattr(variable, "calendar", "standard")
-        with suppress(ValueError):  # a model's calendar, such as one of 360 days, stays numbers
-            real = {"only_use_cftime_datetimes": False, "only_use_python_datetimes": True}
-            return np.array(netCDF4.num2date(entries, units, calendar, **real), "M8[us]")
-    return entries
+def _variable(variable: Any) -> Variable:
+    entries = variable[:]
+    entries = netCDF4.chartostring(entries) if entries.ndim == 2 else entries
+    return Variable(variable.name, entries, vars(variable))
+
+
+def write(path: Path, tensor: Tensor) -> None:
+    """NetCDF 4 is HDF5 with dimension scales, and so every process can write its block."""
+    module_of("hdf5").write(path, tensor)

@@ -51,6 +51,11 @@ def open_bytes(path: Path) -> Any:
     return import_module(library).open(path, "rb")
 
 
+def unpacked_size(path: Path) -> int:
+    with open_bytes(path) as file:
+        return file.seek(0, os.SEEK_END)
+
+
 def open_text(path: Path, encoding: str = "utf-8-sig") -> Text:
     return Text(open_bytes(path), encoding=encoding)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from parcpd.base.errors import InputError
 from parcpd.base.text import shape_text
 from parcpd.base.types import Array, Box, Shape
 from parcpd.io.formats.binary import mapped
+from parcpd.io.members import visible_files
 from parcpd.io.stored import Source, Stored, Tiled
 
 
@@ -41,8 +41,7 @@ def arrays(source: Source) -> list[Stored]:
 def parts(path: Path) -> list[Path]:
     """A folder's files by the numbers in their names, those that a .txt lists, or `path` alone."""
     if path.is_dir():
-        files = (file for file in path.iterdir() if not file.name.startswith("."))
-        return sorted(files, key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), f.name))
+        return visible_files(path)
     if path.suffix.lower() == ".txt":
         lines = path.read_text(encoding="utf-8-sig").splitlines()
         return [path.parent / line.strip() for line in lines if line.strip()]

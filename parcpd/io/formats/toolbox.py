@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from parcpd.io.stored import HoldsModel, Source, Stored, Tiled, require_room
 from parcpd.model.cp_model import CPModel
 from parcpd.model.model_file import toolbox_header
 
-KINDS = ("tensor", "sptensor", "ktensor")
+KINDS = ("tensor", "matrix", "sptensor", "ktensor")
 BASES = {"indices-start-at-zero": 0, "indices-start-at-one": 1}
 TITLE_LINES = 20
 # One width for every value tells each process where its own belong in the file.
@@ -50,12 +50,13 @@ def arrays(source: Source) -> list[Stored]:
         if getattr(source, name) is not None:
             raise InputError(f"{name} does not apply to a dense tensor")
     count = math.prod(shape)
-    whole = cache(lambda: numbers.read_values(file, count).reshape(shape, order="F"))
+    order: Any = "C" if kind == "matrix" else "F"  # a matrix is written row by row
+    whole = cache(lambda: numbers.read_values(file, count).reshape(shape, order=order))
     return [
         Tiled(
             shape=shape,
             dtype=np.dtype(float),
-            fortran=True,
+            fortran=order == "F",
             spare=8 * count,
             read=lambda box: whole()[box],
         )

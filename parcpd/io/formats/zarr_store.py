@@ -9,18 +9,32 @@ import struct
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import zarr
 
+from parcpd.base.arithmetic import ceil_div
 from parcpd.base.errors import InputError
-from parcpd.base.partition import largest_block, shifted, tiles
+from parcpd.base.partition import tiles
+from parcpd.base.types import Array, Box
 from parcpd.data.tensor import Tensor
+from parcpd.io.formats.cf_axes import (
+    TENSOR,
+    Variable,
+    axis_along,
+    coordinate_names,
+    decoded,
+    dimensions_of,
+    tensor_attributes,
+)
 from parcpd.io.formats.cf_packing import unpacked
 from parcpd.io.stored import PICKLED, Source, Stored, Tiled
 from parcpd.model.axis import Axis, axis_from
-from parcpd.parallel.shared_file import write_alone
+from parcpd.parallel.shared_file import explaining_disk, write_alone
+from parcpd.parallel.tile_exchange import write_tiles
 
 CHUNK_ENTRIES = 1 << 20
-AXES = "parcpd_axes"
+AXES = "parcpd_axes"  # as version 0.2 stored them
+NAMES = "parcpd_modes"  # which also says that every chunk was written
 
 
 def arrays(source: Source) -> list[Stored]:
@@ -40,50 +54,68 @@ def open_array(item: Any) -> Stored:
 
 
 def write(path: Path, tensor: Tensor) -> None:
-    """The processes write in turn, since neighbours may share a chunk."""
-    group = tensor.layout.group
-    store = zarr.storage.LocalStore(path)
-    chunks = list(largest_block(tensor.shape, tensor.grid))
-    room = CHUNK_ENTRIES
+    """A group, as xarray writes one. All processes write at once, and each chunk has one writer."""
+    store, dimensions = zarr.storage.LocalStore(path), dimensions_of(tensor.axes, tensor.shape)
+    chunks, room = list(tensor.shape), CHUNK_ENTRIES
     for mode in reversed(range(tensor.ndim)):
-        chunks[mode] = max(1, min(chunks[mode], room))
+        chunks[mode] = ceil_div(chunks[mode], ceil_div(chunks[mode], max(1, room)))
         room //= chunks[mode]
 
     def create() -> None:
-        zarr.create_array(
-            store,
+        root = zarr.create_group(store)
+        root.create_array(
+            TENSOR,
             shape=tensor.shape,
             dtype=tensor.dtype,
             chunks=tuple(chunks),
-            fill_value=float("nan"),  # a lost chunk then reads as missing
-            dimension_names=[axis.name for axis in tensor.axes],
-            attributes={AXES: [[axis.values or [], axis.labels or []] for axis in tensor.axes]},
+            dimension_names=[dimension.name for dimension in dimensions],
+            attributes=tensor_attributes(dimensions) | {NAMES: [a.name for a in tensor.axes]},
         )
+        for dimension in dimensions:
+            for name, entries, attributes in dimension.variables:
+                root.create_array(
+                    name,
+                    shape=entries.shape,
+                    dtype=str if entries.dtype == object else entries.dtype,
+                    dimension_names=[dimension.name],
+                    attributes=dict(attributes),
+                )[:] = entries
 
-    def fill() -> None:
-        array = zarr.open_array(store, mode="r+")
-        for tile in tiles(tensor.slices, chunks):
-            array[tile] = tensor.block[shifted(tile, tensor.slices, -1)]
+    write_alone(tensor.layout.group, create)
+    with tensor.layout.group.sharing_failure():
+        array = zarr.open_array(store, path=TENSOR, mode="r+")
+        array = array.with_config({"write_empty_chunks": True})  # so that a lost one shows
 
-    write_alone(group, create)
-    for process in range(group.size):
-        write_alone(group, fill, process)
+    def write_chunk(chunk: Box, values: Array) -> None:
+        with explaining_disk():
+            array[chunk] = values
+
+    lengths = zip(tensor.shape, chunks, strict=True)
+    spans = [[box[0] for box in tiles((slice(0, n),), [step])] for n, step in lengths]
+    write_tiles(tensor.layout, spans, write_chunk, tensor.block)
 
 
 def _stored(name: str, item: Any, found: dict[str, Any]) -> Stored:
-    attributes = _attributes(item)
-    names = attributes.get("_ARRAY_DIMENSIONS") or getattr(item.metadata, "dimension_names", None)
+    attributes, dimensions = _attributes(item), _dimensions(item)
+    if NAMES in attributes and (lost := item.nchunks - item.nchunks_initialized):
+        raise InputError(f"it is damaged: {lost} of its {item.nchunks} chunks are gone")
+
+    def beside(title: str | None, mode: int) -> Variable | None:
+        other = found.get(f"{name.rpartition('/')[0]}/{title}".lstrip("/"))
+        if other is None or other.shape != (item.shape[mode],):
+            return None
+        if title != dimensions[mode] and _dimensions(other) != [dimensions[mode]]:
+            return None
+        return decoded(
+            Variable(str(title), np.array(other[:].tolist(), _plain(other)), _attributes(other))
+        )
 
     def axis(mode: int) -> Axis:
-        title = names[mode] if names else None
-        scales = attributes[AXES][mode] if AXES in attributes else []
-        coordinate = found.get(f"{name.rpartition('/')[0]}/{title}".lstrip("/"))
-        if coordinate is not None and coordinate.shape == (item.shape[mode],):
-            plain = Tiled(
-                shape=coordinate.shape, dtype=coordinate.dtype, read=coordinate.__getitem__
-            )
-            scales = [unpacked(plain, _attributes(coordinate)).read((slice(None),)).tolist()]
-        return axis_from(title, item.shape[mode], *scales)
+        title, length = attributes.get(NAMES, dimensions)[mode], item.shape[mode]
+        if AXES in attributes:
+            return axis_from(title, length, *attributes[AXES][mode])
+        others = (beside(other, mode) for other in coordinate_names(attributes))
+        return axis_along(title, length, beside(dimensions[mode], mode), list(filter(None, others)))
 
     array = Tiled(
         name=name,
@@ -95,6 +127,16 @@ def _stored(name: str, item: Any, found: dict[str, Any]) -> Stored:
         by_block=True,
     )
     return unpacked(array, attributes)
+
+
+def _plain(item: Any) -> Any:
+    """The type of its entries, with text of any kind as objects."""
+    return object if item.dtype.kind in "TUSO" else item.dtype
+
+
+def _dimensions(item: Any) -> list[str | None]:
+    names = item.attrs.get("_ARRAY_DIMENSIONS") or getattr(item.metadata, "dimension_names", None)
+    return list(names or [None] * item.ndim)
 
 
 def _attributes(item: Any) -> dict[str, Any]:

@@ -1,0 +1,65 @@
+"""Moving a tensor between the processes' blocks and a file's tiles, so that each has one handler.
+
+The tiles are dealt out in turn. In each round, every process handles one, or none at the end.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import batched, product
+
+import numpy as np
+
+from parcpd.base.partition import box_shape, overlap, shifted
+from parcpd.base.progress import in_steps
+from parcpd.base.types import Array, Box
+from parcpd.parallel.grid import Grid
+
+type Spans = Sequence[Sequence[slice]]  # for each mode, the spans that the tiles have
+
+
+def read_tiles(grid: Grid, spans: Spans, read: Callable[[Box, Array], None], block: Array) -> None:
+    """Collective: fill the blocks. `read` fills an array with one tile."""
+    for tile, in_tile, in_block in _rounds(grid, spans, "reading"):
+        values = np.empty(box_shape(tile), block.dtype)
+        with grid.group.sharing_failure():
+            if values.size:
+                read(tile, values)
+        _move(grid, values, in_tile, block, in_block)
+
+
+def write_tiles(
+    grid: Grid, spans: Spans, write: Callable[[Box, Array], None], block: Array
+) -> None:
+    """Collective: call `write` with each tile, on one process."""
+    for tile, in_tile, in_block in _rounds(grid, spans, "writing"):
+        values = np.empty(box_shape(tile), block.dtype)
+        _move(grid, block, in_block, values, in_tile)
+        with grid.group.sharing_failure():
+            if values.size:
+                write(tile, values)
+
+
+def _rounds(grid: Grid, spans: Spans, step: str) -> Iterator[tuple[Box, list[Box], list[Box]]]:
+    """This process's tile; each process's part of it; and the part of each one's in this block."""
+    group, nothing = grid.group, (slice(0, 0),) * len(spans)
+    blocks = [grid.box_of(process) for process in range(group.size)]
+    count = math.ceil(math.prod(map(len, spans)) / group.size)
+    for dealt in in_steps(step, batched(product(*spans), group.size, strict=False), count):
+        tiles = [*dealt, *[nothing] * (group.size - len(dealt))]
+        own = tiles[group.index]
+        in_tile = [shifted(overlap(own, block), own, -1) for block in blocks]
+        yield own, in_tile, [shifted(overlap(tile, grid.box), grid.box, -1) for tile in tiles]
+
+
+def _move(grid: Grid, source: Array, sent: list[Box], target: Array, received: list[Box]) -> None:
+    counts, arriving = (
+        np.array([math.prod(box_shape(box)) for box in boxes]) for boxes in (sent, received)
+    )
+    entries = np.concatenate([source[box].ravel() for box in sent])
+    if grid.group.size > 1:
+        entries = grid.group.exchange(entries, counts, arriving)
+    for box, part in zip(received, np.split(entries, np.cumsum(arriving)[:-1]), strict=True):
+        if part.size:
+            target[box] = part.reshape(box_shape(box))
