@@ -111,7 +111,12 @@ def test_each_chunk_is_read_once(folder, monkeypatch):
 @pytest.mark.parametrize("before", ["", "import netCDF4"])
 def test_blosc_needs_no_import(folder, before):
     write = "h5py.File('x.h5', 'w').create_dataset('x', data=[[[1.0] * 999] * 3], **Blosc())"
-    run_python("-c", f"import h5py; from hdf5plugin import Blosc; {write}", cwd=folder)
+    run_python(
+        "-c",
+        f"import h5py; from hdf5plugin import Blosc; {write}",
+        cwd=folder,
+        env={"HDF5_PLUGIN_PATH": str(folder)},
+    )
     done = run_python(
         "-c", f"{before}\nimport parcpd; print(parcpd.load('x.h5').block.sum())", cwd=folder
     )

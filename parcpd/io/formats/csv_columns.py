@@ -12,10 +12,11 @@ import pandas as pd
 
 from parcpd.base.errors import InputError
 from parcpd.io.formats.delimited import GAPS, Table
-from parcpd.io.formats.numbers import open_bytes, open_text
+from parcpd.io.formats.numbers import open_text
 from parcpd.io.stored import Source
 
 SPARE_COLUMNS = 8  # spreadsheets add empty ones
+PIECE_CHARACTERS = 1 << 24
 ARROW_FROM_BYTES = 1 << 20  # below this, loading its reader takes longer than pandas does
 
 
@@ -71,14 +72,23 @@ def _by_arrow(source: Source, table: Table, numeric: list[int]) -> pd.DataFrame 
     names, coded = list(map(str, range(len(table.names)))), arrow.dictionary("int32", "string")
     types = {name: arrow.float64() if k in numeric else coded for k, name in enumerate(names)}
     types |= {} if table.names[0] else {"0": arrow.int64()}
-    with open_bytes(source.path) as file, suppress(arrow.ArrowInvalid):
-        encoding = table.encoding.removesuffix("-sig")
-        frame = csv.read_csv(
-            file,
-            csv.ReadOptions(skip_rows=table.skipped, column_names=names, encoding=encoding),
-            csv.ParseOptions(delimiter=table.separator, newlines_in_values=True),
-            csv.ConvertOptions(column_types=types, null_values=list(GAPS)),
-        ).to_pandas(self_destruct=True)
+    options = (
+        csv.ReadOptions(column_names=names),
+        csv.ParseOptions(delimiter=table.separator, newlines_in_values=True),
+        csv.ConvertOptions(column_types=types, null_values=list(GAPS)),
+    )
+    with open_text(source.path, table.encoding) as file, suppress(arrow.ArrowInvalid):
+        for _ in range(table.skipped):
+            file.readline()
+        size = min(PIECE_CHARACTERS, source.path.stat().st_size // 4 + 1)  # each shows progress
+        parts = []
+        while piece := file.read(size) + file.readline():
+            if piece.count('"') % 2:  # it ends within a cell
+                return None
+            parts.append(csv.read_csv(arrow.py_buffer(piece.encode()), *options))
+        if not parts:
+            return None
+        frame = arrow.concat_tables(parts).to_pandas()
         texts = (frame[name].cat.categories for name in names if types[name] == coded)
         if not any(text.str.match(' +"').any() for text in texts):  # Arrow keeps those quotes
             return frame.rename(columns=int)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -123,11 +122,8 @@ def _require_filters(dataset: h5py.Dataset) -> None:
     """Importing hdf5plugin adds those that HDF5 lacks, such as Blosc and Zstandard."""
     settings = dataset.id.get_create_plist()
     for code, *_ in map(settings.get_filter, range(settings.get_nfilters())):
-        if code > h5py.h5z.FILTER_LZF and (
-            find_spec("hdf5plugin") or not h5py.h5z.filter_avail(code)
-        ):
-            # This replaces netCDF4's filters, which are built against another copy of HDF5.
-            imported("hdf5plugin", "data that are compressed in this way").register()
+        if not h5py.h5z.filter_avail(code):
+            imported("hdf5plugin", "data that are compressed in this way")
 
 
 def transposed(array: Tiled) -> Tiled:
