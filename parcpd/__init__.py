@@ -57,12 +57,14 @@ if TYPE_CHECKING:
     from parcpd.io.saving import save as save
     from parcpd.model.axis import Axis as Axis
     from parcpd.model.cp_model import CPModel as CPModel
+    from parcpd.model.distributed_model import DistributedModel as DistributedModel
     from parcpd.solve.state import Sweep as Sweep
 
 # Names load on first use, so that `parcpd --help` waits for neither NumPy nor MPI.
 _HOMES = {
     "Axis": "model.axis",
     "CPModel": "model.cp_model",
+    "DistributedModel": "model.distributed_model",
     "Diagnosis": "analysis.findings",
     "FitWarning": "base.errors",
     "Huber": "api.losses",

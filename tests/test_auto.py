@@ -108,7 +108,7 @@ def test_the_polish_recovers_what_compression_lost(eager_compression, monkeypatc
     def compress_without_one_component(target, *arguments):
         tucker = compress(term(spread(lossy)), *arguments)
         kept = np.linalg.norm(lossy) / target.norm
-        return type(tucker)(tucker.core * kept, tucker.bases, 1 - kept**2)
+        return type(tucker)(tucker.layout, tucker.core * kept, tucker.bases, 1 - kept**2)
 
     monkeypatch.setattr(cores, "compress", compress_without_one_component)
     result = parcpd.cp(spread(array), 4)
@@ -174,7 +174,8 @@ def test_limits_end_a_search_that_is_spread_over_processes():
 
 def test_a_tensor_is_compressed_only_if_there_is_room(eager_compression, monkeypatch):
     tensor = spread(low_rank((7, 7, 7, 7, 28), 3, noise=0.01))
-    sweeps_alone = Footprint(tensor.shape, 8, 3, searches=True, spectral=True).bytes_on(tensor.grid)
+    footprint = Footprint(tensor.shape, 8, 3, searches=True, spectral=True, whole_copies=1)
+    sweeps_alone = footprint.bytes_on(tensor.grid)
     for limit, compressed in (2 * sweeps_alone, True), (sweeps_alone, False):
         monkeypatch.setattr(memory, "memory_per_process", lambda group, size=limit: size)
         result = parcpd.cp(tensor, 3, n_starts=1)

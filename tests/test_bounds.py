@@ -5,6 +5,8 @@ import pytest
 from support import distance, full, gaussian_factors, low_rank, spread_for_long, true_error
 
 import parcpd
+from parcpd.parallel.grid import Grid
+from parcpd.parallel.group import ALONE
 from parcpd.search.policy import POLICY
 from parcpd.terms.compressed import Compressed
 from parcpd.terms.tucker import Tucker
@@ -137,7 +139,10 @@ def test_a_compressed_term_is_least_squares_on_the_expanded_core():
     core = rng.standard_normal((3, 3, 3))
     core /= np.linalg.norm(core)
     array = np.einsum("abc,ia,jb,kc->ijk", core, *bases)
-    term, factors = Compressed(Tucker(core, bases, 0)), gaussian_factors(array.shape, 2)
+    term, factors = (
+        Compressed(Tucker(Grid(ALONE, array.shape), core, bases, 0)),
+        gaussian_factors(array.shape, 2),
+    )
     factors, weights = [f / np.linalg.norm(f, axis=0) for f in factors], np.array([0.3, 0.1])
     expected = np.einsum("ijk,ir,kr->jr", array, factors[0], factors[2])
     np.testing.assert_allclose(term.mttkrp(1, factors), expected)

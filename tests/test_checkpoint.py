@@ -25,6 +25,7 @@ from support import (
 
 import parcpd
 from parcpd import InputError
+from parcpd.base import archive
 from parcpd.search import compress
 
 ARRAY = low_rank((12, 11, 10), 3, noise=0.05, collinearity=0.7)
@@ -139,7 +140,7 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_the_fit(folder, monkeypatch):
         file.write(b"half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(np, "savez", disk_full)
+    monkeypatch.setattr(np.lib.format, "write_array", disk_full)
     assert parcpd.cp(spread(ARRAY), 3, max_sweeps=5, **options).sweeps == 5
     assert [path.read_bytes() for path in folder.iterdir()] == [before]
 
@@ -208,20 +209,25 @@ def test_a_checkpoint_that_fails_is_reported(folder, monkeypatch):
 
     options = {"max_sweeps": 1, "n_starts": 1}
     assert not parcpd.cp(spread(ARRAY), 3, checkpoint=folder / "a", **options).checkpoint_failed
-    monkeypatch.setattr(np, "savez", disk_full)
+    monkeypatch.setattr(np.lib.format, "write_array", disk_full)
     with warnings.catch_warnings(action="ignore"):
         assert parcpd.cp(spread(ARRAY), 3, checkpoint=folder / "b", **options).checkpoint_failed
 
 
 def test_a_scan_writes_its_checkpoint_when_it_is_due_and_not_for_each_fit(folder, monkeypatch):
-    writes, write = [], np.savez
-    monkeypatch.setattr(np, "savez", lambda *a, **k: writes.append(write(*a, **k)))
+    writes, write = [], archive.write_archive
+    monkeypatch.setattr(
+        "parcpd.search.checkpoint.write_archive", lambda *a, **k: writes.append(write(*a, **k))
+    )
     parcpd.scan_ranks(spread(ARRAY), [1, 2, 3], n_starts=1, max_sweeps=2, checkpoint=folder / "c")
     assert WORLD.bcast(len(writes)) == 1
 
 
 @pytest.mark.serial
-@pytest.mark.parametrize(("name", "processes"), [("INT", None), ("TERM", None), ("USR1", 3)])
+@pytest.mark.parametrize(
+    ("name", "processes"),
+    [("INT", None), ("TERM", None), ("USR1", 3), ("USR2", None), ("XCPU", None), ("HUP", None)],
+)
 def test_signals_save_the_work_and_exit_75(folder, name, processes):
     np.save(folder / "x.npy", ARRAY)
     fit = "fit x.npy -r 3 --method als --tol 0 --checkpoint c -o m.npz --json".split()
@@ -283,9 +289,10 @@ def test_a_stop_among_the_imputations_keeps_the_best_and_resumes(
         stopped = parcpd.cp(spread(array), 3, checkpoint=folder / "c")
     assert (len(fits), stopped.converged) == (2, False)
     assert stopped.rel_error == pytest.approx(true_error(array, stopped.model))
-    assert (
-        stopped.rel_error <= true_error(array / np.sqrt(np.nansum(array**2)), fits[0].model) + 1e-9
-    )
+    first, layout = fits[0].model, fits[0].core.tucker.layout
+    factors = [layout.all_rows(*pair) for pair in enumerate(first.factors)]
+    scaled = array / np.sqrt(np.nansum(array**2))
+    assert stopped.rel_error <= true_error(scaled, (first.weights, factors)) + 1e-9
     result = parcpd.cp(spread(array), 3, checkpoint=folder / "c")
     assert distance(result.model, parcpd.cp(array, 3).model) < 1e-7
 

@@ -54,7 +54,8 @@ def test_each_argument_that_differs_on_one_process_is_refused(folder, name):
         "nonnegative": True, "order": "C", "path": folder / "y.npy", "progress": True, "rank": 1,
         "ranks": [1], "ridge": 0.1, "root": 1, "seed": 1, "select": "1:", "shape": (6, 5, 3),
         "center": 0, "nonzeros": 5, "storage": "sparse", "unlisted": "missing",
-        "color_by": "group", "n": 3, "count": True, "concat": 0, "sheet": "a", "bands": [(0, 1, 2)],
+        "color_by": "group", "n": 3, "gather": False,
+        "count": True, "concat": 0, "sheet": "a", "bands": [(0, 1, 2)],
         "modes": ["j", "i"], "missing_values": "-",
         "scale": 1, "exclude": {0: [1]}, "tol": 1e-3, "variable": "X",
     }  # fmt: skip

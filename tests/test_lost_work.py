@@ -245,7 +245,9 @@ def test_a_limit_on_address_space_is_a_limit_on_memory(folder):
     mapped = int(memory.OWN_PAGES.read_text().split()[0]) * resource.getpagesize()
     with limited(resource.RLIMIT_AS, mapped + 300_000_000):
         with pytest.raises(InputError, match=r"needs 2.\d+ GB of memory"):
-            parcpd.load(folder / "x.npy")
+            parcpd.load(folder / "x.npy", storage="dense")
+        with pytest.warns(parcpd.FitWarning, match="streamed"):
+            assert parcpd.load(folder / "x.npy").summary.norm == 7
         assert parcpd.load(folder / "x.npy", select="0:2").block[1, 2, 3] == 7
         with pytest.raises(InputError, match="of memory"):
             CPModel(None, [np.ones((1000, 1))] * 3).to_array()
@@ -273,7 +275,7 @@ def test_a_lack_of_memory_is_not_called_damage(folder, monkeypatch, error):
     ("text", "size"), [("4G", 4 << 30), ("100", 100 << 20), ("2048k", 2 << 20), ("all", 8 << 30)]
 )
 def test_slurms_sizes_may_have_units(monkeypatch, text, size):
-    monkeypatch.setattr(memory, "_cgroup_limits", list)
+    monkeypatch.setattr(memory, "memory_limits", list)
     monkeypatch.setattr(os, "sysconf", {"SC_PAGE_SIZE": 1 << 10, "SC_PHYS_PAGES": 8 << 20}.get)
     monkeypatch.delenv("SLURM_MEM_PER_CPU", raising=False)
     monkeypatch.setenv("SLURM_MEM_PER_NODE", text)

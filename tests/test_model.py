@@ -47,7 +47,7 @@ def test_a_failed_save_keeps_the_old_file(folder, monkeypatch):
     def disk_full(*arguments, **arrays):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(np, "savez", disk_full)
+    monkeypatch.setattr(np.lib.format, "write_array", disk_full)
     with pytest.raises(InputError, match="No space"):
         model.save(folder / "m.npz")
     assert [path.read_text() for path in folder.iterdir()] == ["old"]

@@ -5,7 +5,7 @@ import pytest
 from support import WORLD, assert_refused, low_rank, run_cli, spread
 
 import parcpd
-from parcpd.parallel import memory
+from parcpd.parallel import control_groups, memory
 
 
 def test_the_plan_has_the_grid_of_a_real_run():
@@ -45,8 +45,8 @@ def test_control_group_limits_count(folder, monkeypatch, line, file):
     (folder / file).parent.mkdir(parents=True)
     (folder / file).write_text("123456789\n")
     (folder / "own").write_text(f"3:cpu,cpuacct:/\n{line}\n")
-    monkeypatch.setattr(memory, "CGROUPS", folder)
-    monkeypatch.setattr(memory, "OWN_CGROUPS", folder / "own")
+    monkeypatch.setattr(control_groups, "CGROUPS", folder)
+    monkeypatch.setattr(control_groups, "OWN_CGROUPS", folder / "own")
     assert memory.node_memory.__wrapped__() == 123456789
 
 

@@ -9,7 +9,7 @@ import threadpoolctl
 from support import low_rank, run_cli, run_python
 
 import parcpd
-from parcpd.parallel import launcher, threads
+from parcpd.parallel import control_groups, launcher, threads
 from parcpd.parallel.group import ALONE
 
 pytestmark = pytest.mark.serial
@@ -91,3 +91,27 @@ def test_only_a_process_that_is_surely_alone_does_without_mpi(monkeypatch, varia
     monkeypatch.setattr(os, "environ", variables)
     monkeypatch.setattr(os, "isatty", lambda descriptor: typed)
     assert launcher.is_alone() == alone
+
+
+@pytest.mark.parametrize(("quota", "cores"), [("150000 100000", 1.5), ("max 100000", np.inf)])
+def test_a_containers_share_of_the_cores(folder, monkeypatch, quota, cores):
+    (folder / "own").write_text("0::/job/step\n")
+    (folder / "job").mkdir()
+    (folder / "job/cpu.max").write_text(f"{quota}\n")
+    monkeypatch.setattr(control_groups, "CGROUPS", folder)
+    monkeypatch.setattr(control_groups, "OWN_CGROUPS", folder / "own")
+    assert control_groups.core_limit.__wrapped__() == cores
+
+
+COUNTING_COMPILES = """
+import os, parcpd
+from parcpd.kernels.jit.builder import Kernel
+original = Kernel.compile
+Kernel.compile = lambda *arguments: os.write(1, b"compiled\\n") and original(*arguments)
+parcpd.cp(parcpd.synthetic((330, 90, 80), 4)[0], 4, method="als", max_sweeps=2)
+"""
+
+
+def test_a_cold_start_compiles_each_kernel_once(folder):
+    done = run_python("-c", COUNTING_COMPILES, processes=3, env={"XDG_CACHE_HOME": str(folder)})
+    assert 0 < done.stdout.count("compiled") == len(list(folder.glob("parcpd/*"))), done.stderr

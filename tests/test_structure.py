@@ -67,7 +67,12 @@ def test_public_names_have_examples_that_run(folder, monkeypatch, name):
 
 def test_every_keyword_of_a_fit_is_a_flag():
     flags = vars(make_parser().parse_args(["fit", "x.npy", "-r", "1"]))
-    assert inspect.signature(parcpd.cp).parameters.keys() - flags == {"X", "callback", "progress"}
+    assert inspect.signature(parcpd.cp).parameters.keys() - flags == {
+        "X",
+        "callback",
+        "progress",
+        "gather",
+    }
 
 
 def test_mypy_sees_the_keywords(folder):

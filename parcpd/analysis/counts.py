@@ -19,6 +19,8 @@ def count_hints(observed: Observed) -> list[str]:
     """Collective: a note, if a plain fit's entries are whole numbers and mostly zero."""
     if not observed.is_plain or observed.preprocessing or observed.count < FEWEST_ENTRIES:
         return []
+    if observed.tensor.storage == "streamed":  # which takes no other loss
+        return []
     if isinstance(observed, Listed):
         group, x = observed.layout.group, observed.tensor.listed.values
         others, several = group.sum_each([(x != np.abs(np.rint(x))).sum(), (x > 1).sum()])

@@ -13,6 +13,7 @@ from parcpd.data.coverage import separate_group, support
 from parcpd.data.observed import Observed
 from parcpd.model.axis import mode_name
 from parcpd.model.cp_model import CPModel
+from parcpd.model.distributed_model import DistributedModel
 from parcpd.model.normal_form import unit_columns
 
 # Of a component's support. Fluorophores beside a band of scatter have 0.3 and more.
@@ -31,20 +32,27 @@ class Gaps:
 
 
 def gaps_of(
-    observed: Observed, model: CPModel, fixed: Collection[int] = (), thorough: bool = True
+    observed: Observed,
+    model: CPModel | DistributedModel,
+    fixed: Collection[int] = (),
+    thorough: bool = True,
 ) -> Gaps:
     """Collective. Unless it is `thorough`, it makes no pass where the gaps are harmless."""
     missing, layout, axes = observed.missing, observed.layout, model.axes
     if missing is None:
         return Gaps(np.ones(model.rank), [], [])
-    weights, factors = unit_columns(model)
+    if isinstance(model, DistributedModel):
+        weights, factors = model.weights, model.factors
+    else:
+        weights, whole = unit_columns(model)
+        factors = list(layout.own_rows(whole))
     sizes = layout.group.broadcast(np.abs(weights) / (observed.norm or 1))
     free = [mode for mode in range(len(factors)) if mode not in fixed]
     is_patterned = observed.tensor.size < FEW_ENTRIES or not missing.scattered
     faults, doubts, shares = [], [], None
 
     if thorough or is_patterned or sizes.max() * missing.observed_share**0.5 > OUTSIZED:
-        shares = support(missing, layout.own_rows(factors))
+        shares = support(missing, factors)
         seen = np.where(sizes > NEGLIGIBLE, shares, 1)
         if len(hidden := np.flatnonzero(seen < IN_THE_GAPS)):
             faults.append(

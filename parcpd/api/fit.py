@@ -8,7 +8,7 @@ from typing import Any
 
 from parcpd.analysis.counts import count_hints
 from parcpd.api.metric_methods import Mahalanobis
-from parcpd.api.options import Options, fit_keywords, refuse_unknown
+from parcpd.api.options import FitOptions, Options, fit_keywords, refuse_unknown
 from parcpd.api.outcome import result_of, with_record
 from parcpd.api.result import Result
 from parcpd.api.settings import Settings, check_options
@@ -16,14 +16,19 @@ from parcpd.base.errors import InputError
 from parcpd.base.progress import Progress, progress_display
 from parcpd.data.measuring import criterion_of
 from parcpd.data.observed import Observed
+from parcpd.data.sparse.sparse_tensor import refuse_sparse
+from parcpd.data.streamed.streamed_tensor import StreamedTensor
 from parcpd.io.objects import tensor_of
 from parcpd.kernels.entry_losses import HuberLoss
 from parcpd.model.cp_model import CPModel
+from parcpd.model.distributed_model import DistributedModel
+from parcpd.parallel.grid import Grid
 from parcpd.parallel.guard import collective
 from parcpd.parallel.memory import has_memory
 from parcpd.search.auto import auto, guide
-from parcpd.search.candidates import Stage
+from parcpd.search.candidates import Kind, Stage
 from parcpd.search.checkpoint import Slot
+from parcpd.search.cores import pays
 from parcpd.search.fitting import search
 from parcpd.search.monitor import Monitor
 from parcpd.search.robust_scale import robust_threshold
@@ -35,12 +40,13 @@ from parcpd.solve.starts import model_of
 from parcpd.terms.choice import term_of
 from parcpd.terms.covariance import Covariance
 
+NOTED_SECONDS = 0.2  # for a sweep; a thousand of them then take minutes
 COPIED_ENTRIES = 1 << 21
 COPIED_WORK = 1 << 26  # entries times rank; above it, auto spends most of its time on one start
 SPLIT_SECONDS_PER_MODE = 2e-4  # a sweep cheaper than this loses more to messages than it gains
 
 
-@fit_keywords(Options)
+@fit_keywords(FitOptions)
 def cp(X: Any, rank: int, options: Options, unknown: list[str]) -> Result:
     """Fit a CP model to a tensor.
 
@@ -70,9 +76,11 @@ def cp(X: Any, rank: int, options: Options, unknown: list[str]) -> Result:
         with group.sharing_failure():
             refuse_unknown(unknown)
         settings = check_options(tensor, rank, options)
+        if tensor.storage == "sparse" and not settings.gathers:
+            refuse_sparse("gather=False")
         observed = settings.observed(tensor)
         require_feasible(observed, settings)
-        notes = observed.warnings() + count_hints(observed)
+        notes = observed.warnings() + count_hints(observed) + _streaming_notes(observed, settings)
         group.warn(notes)
         checkpoint = settings.checkpoint(observed)
         with progress_display(options.progress and group.index == 0) as shown:
@@ -109,7 +117,39 @@ def fit(
     own, guides = with_threshold(own, settings, monitor)
     problem = problem_of(own, settings)
     candidates = search(_stages(problem, settings, guides), problem, monitor, slot)
-    return group.broadcast(result_of(problem, candidates, monitor, settings))
+    result = result_of(problem, candidates, monitor, settings)
+    del problem, candidates, monitor  # whose arrays make room for the whole model
+    return _agreed(result, observed.layout, settings.gathers)
+
+
+def _agreed(result: Result, layout: Grid, gathers: bool) -> Result:
+    """Collective: process 0's result, with the model whole or by rows, as was asked."""
+    model: Any = result.model
+    is_spread = isinstance(model, DistributedModel)
+    blank: Any = None if is_spread else model
+    result = layout.group.broadcast(replace(result, model=blank, models=result.models[1:]))
+    if is_spread:
+        model = model.gather() if gathers else model
+    else:
+        model = result.model if gathers else DistributedModel.of(layout, result.model)
+    return replace(result, model=model, models=[model, *result.models])
+
+
+def _streaming_notes(observed: Observed, settings: Settings) -> list[str]:
+    """Collective: how long a sweep takes, where many of them will read the file."""
+    tensor = observed.tensor
+    if not isinstance(tensor, StreamedTensor) or settings.max_sweeps == 0:
+        return []
+    if settings.options.method == "auto" and not settings.starts.given:
+        if pays(problem_of(observed, settings), Kind.TIGHT, observed.layout.group):
+            return []
+        cause = "at this rank there is no useful core that fits in memory"
+    else:
+        cause = "only the method 'auto' compresses the tensor, and only if it is given no start"
+    reads = 4 if observed.missing else 2
+    seconds = reads * tensor.read_seconds
+    note = f"{cause}, so each sweep reads the file about {reads} times, in {seconds:.2g} s or more"
+    return [note] if seconds > NOTED_SECONDS else []
 
 
 def problem_of(observed: Observed, settings: Settings) -> Problem:

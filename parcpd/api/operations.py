@@ -90,7 +90,7 @@ def gradient(X: Any, factors: Any) -> tuple[float, list[Array]]:
         )
         term = (
             Imputed(observed)
-            if observed.missing and tensor.storage == "dense"
+            if observed.missing and tensor.storage != "sparse"
             else term_of(observed)
         )
         weights = model.weights / term.norm

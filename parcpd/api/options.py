@@ -118,6 +118,14 @@ class Options:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FitOptions(Options):
+    gather: bool = field(default=True, metadata=about(
+        "put the model together on every process; otherwise it is a DistributedModel, of which "
+        "each process has the rows of its block"
+    ))  # fmt: skip
+
+
+@dataclass(frozen=True, kw_only=True)
 class ScanOptions(Options):
     """Ranks that are too high converge slowly, and a scan needs only a few digits of errors."""
 
@@ -131,7 +139,9 @@ class ScanOptions(Options):
     ))  # fmt: skip
 
 
-DESCRIPTIONS = {f.name: f.metadata for f in (*fields(Options), *fields(ScanOptions)) if f.metadata}
+DESCRIPTIONS = {
+    f.name: f.metadata for f in (*fields(FitOptions), *fields(ScanOptions)) if f.metadata
+}
 
 
 class Fit[**Keywords, Outcome](Protocol):

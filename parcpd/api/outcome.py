@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,9 @@ from parcpd.data.sample import Sample
 from parcpd.data.tensor import Tensor
 from parcpd.kernels.entry_losses import GAUSSIAN, Bernoulli
 from parcpd.model.cp_model import CPModel
-from parcpd.model.normal_form import canonical, singular_form
+from parcpd.model.distributed_model import DistributedModel
+from parcpd.model.normal_form import TIE, arrange, canonical, singular_form
+from parcpd.parallel.long_rows import column_signs
 from parcpd.search.candidates import Candidates
 from parcpd.search.monitor import Monitor
 from parcpd.search.policy import POLICY
@@ -30,6 +33,7 @@ from parcpd.solve.starts import model_of
 from parcpd.solve.state import State, Stop
 from parcpd.solve.stopping import DEGENERATE
 from parcpd.solve.sweep import assessed
+from parcpd.terms.least_squares import LeastSquares
 
 # A component under this fraction of the error changes that in its twelfth digit, and is dead.
 DEAD_WEIGHT = 1e-6
@@ -57,26 +61,31 @@ NOT_UNIQUE = (
 def result_of(
     problem: Problem, candidates: Candidates, monitor: Monitor, settings: Settings
 ) -> Result:
+    """Collective. Its model is a `DistributedModel` where the whole of it was not needed."""
     run, term, init = candidates.best, problem.term, settings.starts.init
     assert run is not None
     stop = candidates.stop or monitor.stop or Stop(f"reached max_sweeps ({problem.max_sweeps})")
     state = outcome(problem, run)
-    model = model_of(term, state)
-    if problem.is_free_matrix and settings.options.method == "auto" and stop.converged:
-        model = singular_form(model)
-        if problem.is_penalised:  # the weights have changed
+    unsigned = [k for k in problem.modes if not problem.penalties[k].signed]
+    fixed = {k: init.factors[k] for k in settings.fixed_modes} if isinstance(init, CPModel) else {}
+    is_singular = problem.is_free_matrix and settings.options.method == "auto" and stop.converged
+    is_shared = term.layout.group.size > 1 and term.tensor.storage != "sparse"
+    model: Any
+    if is_shared and term.observed.is_plain and not (fixed or is_singular):
+        model = _spread_model(term, state, unsigned)
+    else:
+        model = singular_form(model_of(term, state)) if is_singular else model_of(term, state)
+        if is_singular and problem.is_penalised:  # the weights have changed
             rows = term.layout.own_rows(model.factors)
             state = assessed(problem, State(model.weights / term.norm, rows))
-    fixed = {k: init.factors[k] for k in settings.fixed_modes} if isinstance(init, CPModel) else {}
-    unsigned = [k for k in problem.modes if not problem.penalties[k].signed]
+        model = canonical(model, unsigned, fixed)
     axes = [
         replace(axis, unobserved=(term.missing and term.missing.empty_slices(mode)) or None)
         for mode, axis in enumerate(term.tensor.axes)
     ]
-    models = [canonical(each, unsigned, fixed) for each in (model, *candidates.others)]
+    models = [model, *(canonical(each, unsigned, fixed) for each in candidates.others)]
     for each in models:
         each.axes, each.preprocessing = tuple(axes), term.observed.preprocessing
-    model = models[0]
     return Result(
         model=model,
         models=models,
@@ -87,7 +96,7 @@ def result_of(
         interrupted=stop.interrupted,
         n_starts=candidates.tally.starts,
         agreeing_starts=candidates.tally.agreeing,
-        degenerate=stop == DEGENERATE or candidates.bounded or is_degenerate(model),
+        degenerate=is_degenerate(model) or stop == DEGENERATE or candidates.bounded,
         bounded=candidates.bounded,
         shared_core=candidates.tally.shared_core,
         missing=term.missing.count if term.missing else 0,
@@ -99,6 +108,14 @@ def result_of(
         loss=loss_name(term.observed.loss),
         explained=None if term.observed.is_plain else _explained(problem, state),
     )
+
+
+def _spread_model(term: LeastSquares, state: State, unsigned: list[int]) -> DistributedModel:
+    layout = term.layout
+    rows = [layout.slabs[mode].broadcast_array(A.copy()) for mode, A in enumerate(state.factors)]
+    weights = layout.group.broadcast(state.weights) * term.norm
+    weights = arrange(weights, rows, lambda k: column_signs(layout, k, rows[k], TIE), unsigned, {})
+    return DistributedModel(layout, weights, rows)
 
 
 def _explained(problem: Problem, state: State) -> float:

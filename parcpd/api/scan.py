@@ -33,6 +33,7 @@ from parcpd.base.progress import current_progress, progress_display
 from parcpd.base.text import Displayed, shape_text
 from parcpd.data.observed import Observed
 from parcpd.data.sparse.listed import Listed
+from parcpd.data.streamed.file_block import refuse_streamed
 from parcpd.io.objects import tensor_of
 from parcpd.model.axis import mode_number
 from parcpd.model.cp_model import CPModel
@@ -174,7 +175,7 @@ def _split_mode(observed: Observed, settings: Settings, asked: int | str | None)
     tensor, layout = observed.tensor, observed.layout
     if asked is not None:
         return mode_number(tensor.axes, asked)
-    if tensor.device == "gpu":
+    if tensor.device == "gpu" or tensor.storage == "streamed":
         return None
     lengths = [np.count_nonzero(counts) for counts in observed.per_slice]
     mode = 0 if lengths[0] >= SHORT_MODE else int(np.argmax(lengths))
@@ -188,6 +189,8 @@ def _split_mode(observed: Observed, settings: Settings, asked: int | str | None)
 
 def _holdout(observed: Observed, settings: Settings) -> Holdout | SparseHoldout:
     """Collective. A short fit of the highest rank shows how far its residuals are correlated."""
+    if observed.tensor.storage == "streamed":
+        refuse_streamed("a scan of ranks")
     if isinstance(observed, Listed):
         return SparseHoldout(observed, settings.starts.seed)
     pilot = replace(

@@ -28,6 +28,7 @@ from parcpd.data.entry_weights import EntryWeights
 from parcpd.data.measuring import criterion_of
 from parcpd.data.observed import Observed
 from parcpd.data.sparse.sparse_tensor import refuse_sparse
+from parcpd.data.streamed.file_block import refuse_streamed
 from parcpd.data.tensor import Tensor
 from parcpd.kernels.entry_losses import GAUSSIAN, EntryLoss
 from parcpd.model.alignment import matched
@@ -36,7 +37,7 @@ from parcpd.model.cp_model import CPModel, as_model
 from parcpd.model.normal_form import unit_columns
 from parcpd.model.preprocessing import Preprocessing
 from parcpd.search.checkpoint import Checkpoint
-from parcpd.solve.footprint import Footprint
+from parcpd.solve.footprint import WHOLE_COPIES, Footprint
 from parcpd.solve.lbfgs import PAIRS
 from parcpd.solve.penalties import FREE, Fixed, Penalty, Ridge
 from parcpd.solve.sparse_footprint import footprint_of
@@ -63,6 +64,10 @@ class Settings:
     constraints: dict[int, list[Any]]  # other than those of `nonnegative`
     shapes: tuple[Penalty, ...]  # for each mode, what all its constraints come to
     ridge_weights: Array | None = None  # those of the model with which new samples are scored
+
+    @property
+    def gathers(self) -> bool:
+        return bool(getattr(self.options, "gather", True))
 
     def record(self) -> dict[str, Any]:
         """The options that shape the result, as JSON values."""
@@ -119,16 +124,13 @@ class Settings:
         return tuple(Ridge(shape, min(strength, 1e100), order, held) for shape in shapes)
 
     def footprint(self, observed: Observed) -> Footprint:
-        method = self.options.method
         is_linear = observed.missing and len(self.fixed_modes) == observed.tensor.ndim - 1
         return footprint_of(
             observed,
             self.rank,
-            starts=self.starts.count or 1,
-            searches=method == "auto",
-            spectral=method not in ("als", "opt", Hybrid(0)),
-            stacked_copies=4 * PAIRS + 8 if method == "opt" else 0,
+            **method_needs(self.options.method, self.starts.count),
             gathers_rows=any(shape.couples_rows for shape in self.shapes),
+            whole_copies=WHOLE_COPIES if self.starts.given else int(self.gathers),
             **({"row_systems": True} if is_linear else {}),
         )
 
@@ -142,6 +144,16 @@ class Settings:
             squares = Criterion.of(observed.judged_by(GAUSSIAN, observed.weights))
             identity["entry_weights"] = np.log([squares.stiffness, squares.of_baseline]).tolist()
         return Checkpoint(path, every, observed, {"entry_weights": []} | decisive | identity)
+
+
+def method_needs(method: Any, starts: int | None) -> dict[str, Any]:
+    """The fields of a `Footprint` that the method decides."""
+    return {
+        "starts": starts or 1,
+        "searches": method == "auto",
+        "spectral": method not in ("als", "opt", Hybrid(0)),
+        "stacked_copies": 4 * PAIRS + 8 if method == "opt" else 0,
+    }
 
 
 def check_options(tensor: Tensor, rank: Any, options: Options) -> Settings:
@@ -223,6 +235,8 @@ def _check_method(settings: Settings, tensor: Tensor) -> None:
         raise InputError(f"effort must be from 0.1 to 1000; got {settings.effort:g}")
     if settings.effort != 1 and method != "auto":
         raise InputError(f"effort belongs to the method 'auto'; give {method} n_starts instead")
+    if isinstance(method, Mahalanobis) and tensor.storage == "streamed":
+        refuse_streamed("a Mahalanobis metric")
     least_squares = method in ("auto", "als", "hybrid", "opt", Hybrid(0))
     free = [shape for k, shape in enumerate(settings.shapes) if k not in settings.fixed_modes]
     restricted = [shape for shape in free if shape is not FREE]

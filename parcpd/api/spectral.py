@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from parcpd.api.weighting import observed_of
 from parcpd.base.checks import whole_number
 from parcpd.base.errors import InputError, NoFixedPoint
 from parcpd.base.types import Array
-from parcpd.data.observed import Observed, require_complete
+from parcpd.data.observed import require_complete
 from parcpd.io.objects import tensor_of
+from parcpd.kernels.entry_losses import GAUSSIAN
 from parcpd.model.cp_model import CPModel
 from parcpd.model.normal_form import canonical
 from parcpd.parallel.guard import collective
@@ -87,7 +89,7 @@ def _fixed_point(X: Any, rank: int, seed: int, max_sweeps: int) -> CPModel:
         if rank > min(tensor.shape):
             raise InputError(f"rank {rank} exceeds the shortest mode's length, {min(tensor.shape)}")
         require_complete(tensor, "singular vectors and diagonalisation")
-        observed = Observed(tensor)
+        observed = observed_of(tensor, None, GAUSSIAN, None)
         observed.require_signal()
         term = LeastSquares(observed)
         problem = Problem.unconstrained(term, rank, TOL, max_sweeps)

@@ -28,6 +28,7 @@ from parcpd.base.types import Array
 from parcpd.data.entry_weights import EntryWeights
 from parcpd.data.observed import Observed
 from parcpd.data.sparse.sparse_tensor import refuse_sparse
+from parcpd.data.streamed.file_block import refuse_streamed
 from parcpd.io.objects import tensor_of
 from parcpd.model.axis import mode_name, mode_number
 from parcpd.model.cp_model import CPModel
@@ -332,5 +333,7 @@ def _samples(observed: Observed, mode: int, verb: str) -> Array:
 def _require_room(observed: Observed, model: CPModel, count: int) -> None:
     if observed.tensor.storage == "sparse":
         refuse_sparse("the bootstrap and the jackknife")
+    if observed.tensor.storage == "streamed":
+        refuse_streamed("the bootstrap and the jackknife")
     size = 16 * count * (model.rank + 1) * sum(model.shape) + observed.tensor.block.nbytes
     require_memory(observed.layout.group, size, f"keeping {count:,} refits")

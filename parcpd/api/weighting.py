@@ -18,6 +18,9 @@ from parcpd.data.missing import PIECE_ENTRIES, find_missing
 from parcpd.data.observed import Observed
 from parcpd.data.sparse.listed import Listed
 from parcpd.data.sparse.sparse_tensor import SparseTensor, refuse_sparse
+from parcpd.data.streamed.file_block import refuse_streamed
+from parcpd.data.streamed.streamed_entries import Streamed
+from parcpd.data.streamed.streamed_tensor import StreamedTensor
 from parcpd.data.tensor import Tensor
 from parcpd.io.loading import load_like, small_npy
 from parcpd.io.objects import labelled, matched_values
@@ -34,6 +37,10 @@ def observed_of(tensor: Tensor, mask: Any, loss: EntryLoss, entry_weights: Any) 
         if mask is not None or entry_weights is not None:
             refuse_sparse("masks" if mask is not None else "entry weights")
         return Listed(tensor).judged_by(loss, None)
+    if isinstance(tensor, StreamedTensor):
+        if loss != GAUSSIAN or entry_weights is not None:
+            refuse_streamed("entry weights and other losses")
+        return Streamed(tensor, as_mask(mask, tensor))
     if entry_weights is None:
         return Observed(tensor, as_mask(mask, tensor)).judged_by(loss, None)
     weights, mask = _as_weights(entry_weights, tensor), as_mask(mask, tensor)

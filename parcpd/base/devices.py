@@ -58,4 +58,4 @@ def scaled_copy(array: Array, scale: float) -> Array:
 
 def piece_size(block: Array, on_cpu: int) -> int:
     """How much of `block` to work on at once."""
-    return on_cpu * GPU_PIECE_SCALE if on_gpu(block) else on_cpu
+    return on_cpu * GPU_PIECE_SCALE if on_gpu(block) else on_cpu * getattr(block, "piece_scale", 1)

@@ -43,6 +43,10 @@ def within(array: Any, box: Box) -> Any:
     return array[tuple(s if n > 1 else slice(None) for s, n in zip(box, array.shape, strict=True))]
 
 
+def rows_in(factors: Sequence[Any], box: Box) -> list[Any]:
+    return [factor[span] for factor, span in zip(factors, box, strict=True)]
+
+
 def overlap(a: Box, b: Box) -> Box:
     """The indices that two boxes share, which may be none."""
     starts = [max(s.start, t.start) for s, t in zip(a, b, strict=True)]

@@ -1,4 +1,4 @@
-"""Turning INT, TERM and USR1 into a request to stop after the current sweep."""
+"""Turning the signals with which users and schedulers end a job into a request to stop."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-NAMES = "SIGINT", "SIGTERM", "SIGUSR1"  # Windows lacks the last
+NAMES = "SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP", "SIGXCPU"  # Windows has two
 CAUGHT = tuple(getattr(signal, name) for name in NAMES if hasattr(signal, name))
 INSIST_AFTER_SECONDS = 5
 
@@ -23,7 +23,8 @@ def received() -> list[bool]:
 
 def catch() -> None:
     for number in CAUGHT:
-        signal.signal(number, _note)
+        if not (number.name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN):  # nohup
+            signal.signal(number, _note)
 
 
 @contextmanager

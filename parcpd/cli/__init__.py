@@ -8,10 +8,11 @@ from __future__ import annotations
 import argparse
 import contextlib
 import io
+import os
 import sys
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from parcpd.base import console, signals
@@ -99,7 +100,7 @@ def _run(arguments: Sequence[str] | None) -> int:
             signals.catch()
         with signals.deferring(deferred), warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            with progress_display(common.speaks(parsed)):
+            with _memory_limit(parsed), progress_display(common.speaks(parsed)):
                 return parsed.run(parsed) or 0
     except InputError as error:
         _report(error)
@@ -109,6 +110,17 @@ def _run(arguments: Sequence[str] | None) -> int:
             raise
         console.say(f"parcpd: error: there is not enough memory. {error}".rstrip())
         return common.BAD_INPUT
+
+
+@contextlib.contextmanager
+def _memory_limit(arguments: argparse.Namespace) -> Iterator[None]:
+    name, limit = "PARCPD_MAX_MEMORY", getattr(arguments, "max_memory", None)
+    before = os.environ.get(name, "")
+    os.environ[name] = limit or before
+    try:
+        yield
+    finally:
+        os.environ[name] = before
 
 
 def _show_warning(message: object, *where: object, **file: object) -> None:

@@ -85,6 +85,11 @@ def add_layout_arguments(
         choices=["float64", "float32"],
         help=f"the tensor's precision (default: {default_dtype})",
     )
+    group.add_argument(
+        "--max-memory",
+        metavar="2GB",
+        help="the limit for each process (default: PARCPD_MAX_MEMORY, or else the detected one)",
+    )
     if device:
         group.add_argument(
             "--device",
@@ -190,8 +195,9 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> Any:
     )
     group.add_argument(
         "--storage",
-        choices=["dense", "sparse"],
-        help="how the tensor is held (default: sparse if it is large and few entries are listed)",
+        choices=["dense", "sparse", "streamed"],
+        help="how the tensor is held (default: sparse if it is large and few entries are listed, "
+        "streamed if it does not fit in memory)",
     )
     return group
 
@@ -289,6 +295,7 @@ def describe(tensor: Tensor) -> str:
     size = size_text(tensor.size * tensor.dtype.itemsize)
     if tensor.storage == "sparse":
         size = "sparse: {nonzeros:,} listed, the rest {unlisted}".format_map(vars(tensor))
+    size += ", streamed" * (tensor.storage == "streamed")
     count = tensor.layout.group.size
     where = "1 process" if count == 1 else f"{count} processes as {shape_text(tensor.grid)}"
     if tensor.device == "gpu":

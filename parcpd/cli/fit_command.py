@@ -7,9 +7,11 @@ example:
 from __future__ import annotations
 
 import argparse
+import re
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from parcpd.base import console
 from parcpd.base.progress import current_progress
@@ -43,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
     from parcpd.model.model_file import check_model_output
 
     world = common.world()
-    stem = f"{Path(arguments.input).stem}-rank{arguments.rank}"
+    stem = f"{re.sub(r'[][*?]', '', Path(arguments.input).stem) or 'model'}-rank{arguments.rank}"
     output = ModelOutput(arguments.output, stem, arguments.init)
     fit_flags.check_outputs(arguments, output.planned)
     world.from_root(lambda: check_model_output(output.planned))
@@ -54,8 +56,14 @@ def run(arguments: argparse.Namespace) -> int:
         tensor, options = fit_flags.load_with_options(arguments)
         common.say(arguments, f"{arguments.input}: {common.describe(tensor)}")
         current_progress().begin(f"fitting rank {arguments.rank}")
-        result = cp(tensor, arguments.rank, **options)
-        saved = world.from_root(lambda: output.save(result.model, result.interrupted))
+        result = cp(tensor, arguments.rank, **options, gather=tensor.storage == "sparse")
+        model: Any = result.model
+        save = partial(output.save, interrupted=result.interrupted)
+        saved = (
+            world.from_root(partial(save, model))
+            if tensor.storage == "sparse"
+            else model.on_root(save)
+        )
     outcome = {key: value for key, value in result.model.metadata.items() if key != "history"}
     outcome |= {"rank": arguments.rank, "output": saved.path}
     if stopwatch:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import json
 
+from parcpd.api.options import METHODS
 from parcpd.base import console
 from parcpd.base.errors import InputError
 from parcpd.base.text import shape_text, size_text
@@ -28,6 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--entry-weights", action="store_true", help="if the fit has a file of them"
     )
+    parser.add_argument("--method", default="als", choices=METHODS, help="(default: als)")
+    parser.add_argument("--starts", dest="n_starts", type=int, metavar="N", help="as for fit")
+    parser.add_argument(
+        "--missing", type=float, default=0.0, metavar="FRACTION", help="of a dense tensor's entries"
+    )
+    parser.add_argument("--storage", choices=["streamed"], help="if the tensor stays in its file")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     common.add_layout_arguments(parser, device=False)
 
@@ -43,7 +50,8 @@ def run(arguments: argparse.Namespace) -> int:
         from parcpd.parallel.group import ALONE
 
         shape = load(arguments.input, unlisted=arguments.unlisted, storage="sparse", comm=ALONE)
-    names = "rank", "processes", "grid", "dtype", "loss", "entry_weights", "nonzeros"
+    names = ["rank", "processes", "grid", "dtype", "loss", "entry_weights", "nonzeros"]
+    names += ["method", "n_starts", "missing", "storage"]
     options = {name: getattr(arguments, name) for name in names}
     found = plan(shape, **options, unlisted=arguments.unlisted or "zero")
     held = shape_text(found.block)

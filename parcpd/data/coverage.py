@@ -12,6 +12,7 @@ from parcpd.base.partition import box_shape, stored_windows
 from parcpd.base.types import Array, Box
 from parcpd.data.missing import MissingEntries
 from parcpd.data.sparse.listed import UnlistedEntries
+from parcpd.data.streamed.streamed_entries import StreamedGaps
 from parcpd.kernels.dense.tree import DimensionTree
 from parcpd.kernels.gpu.gpu_tree import GpuTree
 from parcpd.kernels.sparse.sparse_tree import SparseTree
@@ -64,6 +65,8 @@ def _mask_tree(missing: MissingEntries) -> DimensionTree | SparseTree:
     """Of the tensor that is 1 where observed. It is unpacked a window at a time."""
     if isinstance(missing, UnlistedEntries):
         return missing.pattern
+    if isinstance(missing, StreamedGaps):
+        return missing.tree()
     block = missing.tensor.block
     if missing.tensor.device == "gpu":
         return GpuTree(missing.observed(), dtype=np.float64)

@@ -16,6 +16,8 @@ from parcpd.base.partition import WINDOW_ENTRIES, largest_block, stored_windows
 from parcpd.base.text import abridged, shape_text
 from parcpd.base.types import Array, Box
 from parcpd.data.tensor import Tensor
+from parcpd.kernels.dense.mask_tree import MaskTree
+from parcpd.kernels.dense.tree import DimensionTree
 from parcpd.kernels.gpu.gpu_tree import GpuTree
 from parcpd.model.alignment import require_aligned
 from parcpd.model.axis import mode_name
@@ -54,20 +56,19 @@ class MissingEntries:
         step = 1 if block.flags.c_contiguous else -1
         packed, left_over = [], np.empty(0, bool)
         for window, absent in self._absent(mask):
-            _count(absent if step == 1 else absent.T, window[::step], counts[::step])
+            count_by_slice(absent if step == 1 else absent.T, window[::step], counts[::step])
             flat = np.concatenate([left_over, absent.ravel("K")])
             in_whole_bytes = len(flat) // 8 * 8
             packed.append(np.packbits(flat[:in_whole_bytes], bitorder="little"))
             left_over = flat[in_whole_bytes:]
-        last = np.packbits(np.pad(left_over, (0, SPARE_BITS)), bitorder="little")
-        return np.concatenate([*packed, last]), counts
+        return np.concatenate([*packed, marks_of(left_over)]), counts
 
     def _absent(self, mask: Array | None) -> Iterator[tuple[Box, Array]]:
         block = self.tensor.block
         for window in stored_windows(block, piece_size(block, PIECE_ENTRIES)):
             absent = np.isnan(block[window])
             if mask is not None:
-                absent |= beside(block, _hidden(mask[window]))
+                absent |= beside(block, hidden_by(mask[window]))
             yield window, absent
 
     def fractions(self, mode: int) -> Array:
@@ -99,13 +100,20 @@ class MissingEntries:
     @cached_property
     def scattered(self) -> bool:
         """Collective: whether, along every mode, gaps follow gaps about as often as by chance."""
+        gaps, pairs = self.tensor.layout.group.sum(self._neighbour_counts()).T
+        return bool((pairs <= (self.fraction + CLUSTERED) * gaps + CHANCE_PAIRS).all())
+
+    def mask_tree(self, kind: type[DimensionTree]) -> MaskTree:
+        return MaskTree.of(self.observed(), kind)
+
+    def _neighbour_counts(self) -> Array:
+        """For each mode, the gaps that have an entry after them, and those that have a gap."""
         block = self.tensor.block
         sums = np.zeros((block.ndim, 2))
         for mode in np.flatnonzero(np.array(block.shape) > 1):
             stride = block.strides[mode] // block.itemsize
             sums[mode] = self._gaps_and_pairs(block.size - stride, stride)
-        gaps, pairs = self.tensor.layout.group.sum(sums).T
-        return bool((pairs <= (self.fraction + CLUSTERED) * gaps + CHANCE_PAIRS).all())
+        return sums
 
     def _gaps_and_pairs(self, count: int, stride: int) -> tuple[int, int]:
         return _gaps_and_pairs(self.marks, count, stride)
@@ -162,19 +170,26 @@ class GpuMissingEntries(MissingEntries):
         return gaps, pairs
 
 
+def marks_of(absent: Array) -> Array:
+    return np.pad(np.packbits(absent, bitorder="little"), (0, SPARE_BITS // 8))
+
+
 def find_missing(tensor: Tensor, mask: Tensor | Array | None = None) -> MissingEntries | None:
     """Collective. `mask` is a whole array or a tensor on the same grid. None if there are none."""
     if mask is None and not tensor.summary.missing:
         return None
     kind = GpuMissingEntries if tensor.device == "gpu" else MissingEntries
-    missing = kind(tensor, None if mask is None else _own_part(mask, tensor))
-    if missing.count == tensor.size:
+    return require_observed(kind(tensor, None if mask is None else own_part(mask, tensor)))
+
+
+def require_observed(missing: MissingEntries) -> MissingEntries | None:
+    if missing.count == missing.tensor.size:
         hint = "; a mask must be true, or 1, where an entry is observed" if missing.masked else ""
         raise InputError(f"every entry of the tensor is missing{hint}")
     return missing if missing.count else None
 
 
-def _own_part(mask: Tensor | Array, tensor: Tensor) -> Array:
+def own_part(mask: Tensor | Array, tensor: Tensor) -> Array:
     if mask.shape != tensor.shape:
         shapes = shape_text(mask.shape), shape_text(tensor.shape)
         raise InputError("the mask has shape {}, but the data {}".format(*shapes))
@@ -196,7 +211,7 @@ def _gaps_and_pairs(bits: Array, count: int, stride: int) -> tuple[int, int]:
     return int(np.bitwise_count(here).sum()), int(np.bitwise_count(here & following).sum())
 
 
-def _hidden(mask: Array) -> Array:
+def hidden_by(mask: Array) -> Array:
     if mask.dtype == bool:
         return ~mask
     hidden = mask == 0
@@ -205,7 +220,7 @@ def _hidden(mask: Array) -> Array:
     return hidden
 
 
-def _count(absent: Array, window: Box, counts: list[Array]) -> None:
+def count_by_slice(absent: Array, window: Box, counts: list[Array]) -> None:
     """Add a window's missing entries to the count of each slice, the slowest mode first."""
     sums: Array = absent.view(np.uint8).ravel()
     for count, span in zip(counts, window, strict=True):

@@ -11,13 +11,13 @@ from numpy.typing import DTypeLike
 
 from parcpd.base.devices import piece_size, require_cpu, to_host
 from parcpd.base.errors import InputError
-from parcpd.base.partition import shifted, stored_windows
+from parcpd.base.partition import rows_in, shifted, stored_windows
 from parcpd.base.types import Array, Box
 from parcpd.data import blocks
 from parcpd.data.blocks import Block, DenseBlock, TiledBlock
 from parcpd.data.entry_weights import EntryWeights
 from parcpd.data.gpu_blocks import GpuBlock, TiledGpuBlock
-from parcpd.data.missing import PIECE_ENTRIES, find_missing
+from parcpd.data.missing import PIECE_ENTRIES, MissingEntries, find_missing
 from parcpd.data.preprocessed_block import PreprocessingReader
 from parcpd.data.subset import taken
 from parcpd.data.summary import Summary, merged, summary_of
@@ -52,12 +52,15 @@ class Observed:
         self.loss = GAUSSIAN
         self.weights: EntryWeights | None = None
         self._copy: Array | None = None  # of a small block, preprocessed
-        self.missing = missing = find_missing(tensor, mask)
+        self.missing = missing = self._find_missing(mask)
         self.count = tensor.size - (missing.count if missing else 0)
         summary = self._summary_of_entries() if missing and missing.masked else tensor.summary
         if summary.first_infinite is not None:
             raise InputError(f"the tensor has an infinite entry at index {summary.first_infinite}")
         self.norm = summary.norm
+
+    def _find_missing(self, mask: Tensor | Array | None) -> MissingEntries | None:
+        return find_missing(self.tensor, mask)
 
     def under(self, preprocessing: Preprocessing) -> Observed:
         """The same entries, centred and scaled as they are read. The norm awaits `measured`."""
@@ -174,8 +177,7 @@ class Observed:
         """Data less model, over the data's norm. It is 0 where an entry is missing."""
         weights, factors = unit_columns(model)
         for piece in self.pieces(1 / self.norm):
-            rows = [factor[span] for factor, span in zip(factors, piece.box, strict=True)]
-            fitted = Matricised(piece.values, weights / self.norm, rows)
+            fitted = Matricised(piece.values, weights / self.norm, rows_in(factors, piece.box))
             fitted.view(piece.values)[...] -= fitted.left @ fitted.right
             piece.values.ravel("K")[piece.gaps] = 0
             yield piece

@@ -6,12 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from parcpd.base.partition import box_shape, shifted, stored_windows
+from parcpd.base.partition import box_shape, rows_in, shifted, stored_windows
 from parcpd.base.stopwatch import counts_as
 from parcpd.base.types import Array, Box
-from parcpd.data.missing import SPARE_BITS
+from parcpd.data.missing import marks_of
 from parcpd.kernels.buffers import Scratch
 from parcpd.kernels.dense.imputation import TILE_ENTRIES, Imputer, Model
 from parcpd.kernels.dense.reconstruct import residual_squares
@@ -39,13 +37,13 @@ class PreprocessingReader:
         if self.observed is None:
             return tile
         imputer = self._imputer(tile, box)
-        imputer.model = self.model and (self.model[0], _rows(self.model[1], box))
+        imputer.model = self.model and (self.model[0], rows_in(self.model[1], box))
         return imputer.part(shifted(box, box, -1))
 
     def residual_squares(self, weights: Array, factors: Sequence[Array], scale: float) -> float:
         total = 0.0
         for box in stored_windows(self.block, TILE_ENTRIES):
-            tile, rows = self._tile(box), _rows(factors, box)
+            tile, rows = self._tile(box), rows_in(factors, box)
             if self.observed is None:
                 total += residual_squares(tile, weights, rows, scale)
             else:
@@ -60,9 +58,4 @@ class PreprocessingReader:
 
     def _imputer(self, tile: Array, box: Box) -> Imputer:
         assert self.observed is not None
-        bits = ~np.packbits(self.observed[box].ravel(self.order), bitorder="little")
-        return Imputer(tile, np.pad(bits, (0, SPARE_BITS // 8)))
-
-
-def _rows(factors: Sequence[Array], box: Box) -> list[Array]:
-    return [factor[span] for factor, span in zip(factors, box, strict=True)]
+        return Imputer(tile, marks_of(~self.observed[box].ravel(self.order)))

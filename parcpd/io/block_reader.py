@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import math
+import weakref
 from dataclasses import dataclass
 
 import numpy as np
 
+from parcpd.base.errors import InputError
+from parcpd.base.partition import shifted
 from parcpd.base.types import Array, Box
 from parcpd.data.create import moved, scatter
+from parcpd.data.streamed.file_block import FileBlock, tile_bytes
+from parcpd.data.streamed.streamed_tensor import StreamedTensor
 from parcpd.data.tensor import Tensor
 from parcpd.io.bands import Band, blank
 from parcpd.io.contents import arrays_of, choose, reading_source
 from parcpd.io.selection import Selection, narrowed
-from parcpd.io.stored import Header, Source, Stored, require_room
+from parcpd.io.stored import Header, Source, Stored, require_room, runs
 from parcpd.kernels.buffers import aligned_empty
 from parcpd.parallel.grid import Grid
-from parcpd.parallel.memory import require_memory
+from parcpd.parallel.memory import INTERPRETER_BYTES, require_memory
 from parcpd.parallel.tile_exchange import read_tiles
 
 TIMES_READ = 1.15  # past this, sending a chunk's parts costs less than unpacking it again
 
 
-@dataclass
+@dataclass(eq=False)
 class BlockReader:
     source: Source
     stored: Stored | None  # opened when it is first needed, except on process 0
@@ -58,6 +63,32 @@ class BlockReader:
             with group.sharing_failure():
                 self.read(layout.box, block)
         return Tensor(layout, moved(block, device))
+
+    def streamed(self, layout: Grid, dtype: np.dtype) -> StreamedTensor:
+        """Collective. The file stays open for as long as the tensor lasts."""
+        header, own = self.header, narrowed(self.selection, layout.box)
+        if not header.by_block:
+            raise InputError(
+                f"{self.source.path} cannot be streamed, as its format must be read whole; convert "
+                "it to .npy, HDF5, NetCDF or Zarr"
+            )
+        what = f"streaming {self.source.path}"
+        require_memory(
+            layout.group, INTERPRETER_BYTES + tile_bytes(dtype.itemsize) + header.spare, what
+        )
+
+        def read(box: Box, out: Array) -> None:
+            self.read(shifted(box, layout.box), out)
+
+        def spans(mode: int, span: slice, side: int) -> list[slice]:
+            places = (place for place, _, _ in runs(own[mode][span], side))
+            return [slice(span.start + place.start, span.start + place.stop) for place in places]
+
+        chunks = header.chunks or (1,) * len(own)
+        file = FileBlock(layout.block_shape, dtype, header.fortran, read, chunks, spans)
+        tensor = StreamedTensor(layout, file)
+        weakref.finalize(self, self.source.closing.pop_all().close)
+        return tensor
 
     def _scattered(self, layout: Grid, dtype: np.dtype, device: str, block_bytes: int) -> Tensor:
         group, whole = layout.group, None

@@ -32,7 +32,7 @@ def source_of(path: Any, **options: Any) -> Source:
     for name, choices in ("format", tuple(FORMATS)), ("order", ("C", "F")), ("index_base", (0, 1)):
         if (value := getattr(source, name)) not in (None, *choices):
             raise InputError(f"{name} must be one of {', '.join(map(str, choices))}; got {value!r}")
-    check_storage(source.storage, source.unlisted)
+    check_storage(source.storage, source.unlisted, "streamed")
     shape = None if source.shape is None else whole_numbers("shape", source.shape, 1)
     with reading(name_of(path)):
         found = detect_several(files[0]) if files and not source.format else source.format

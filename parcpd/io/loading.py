@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -10,13 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from parcpd.base.devices import require_cpu
 from parcpd.base.errors import InputError
 from parcpd.base.files import PathLike, explained
+from parcpd.base.partition import largest_block
 from parcpd.base.progress import current_progress
 from parcpd.base.stopwatch import counts_as
-from parcpd.base.text import shape_text
+from parcpd.base.text import shape_text, size_text
 from parcpd.base.types import Array, Shape
-from parcpd.data.create import lay_out, working_dtype
+from parcpd.data.create import checked_shape, lay_out, working_dtype
 from parcpd.data.sparse.entries import Entries
 from parcpd.data.sparse.sparse_tensor import sparse_copy, stored_as
 from parcpd.data.tensor import Tensor
@@ -35,9 +38,16 @@ from parcpd.io.selection import (
     slices_text,
 )
 from parcpd.io.stored import Header, Source
+from parcpd.kernels.dense.passes import low_rank_bytes
 from parcpd.model.axis import Axis
+from parcpd.parallel.grid import Grid
 from parcpd.parallel.group import Group, group_of
 from parcpd.parallel.guard import collective
+from parcpd.parallel.memory import has_memory
+
+WORTH_STREAMING = 64e6  # bytes; the tiles of a smaller block would take as much
+MOST_STREAMED = 10e12  # by one process; a single pass then takes hours
+SPARE_IN_BOUND = 100e6  # by which the README's bound is above the least that a fit takes
 
 
 def load(
@@ -104,8 +114,9 @@ def load(
         Further text that marks a table's value as missing, such as "<LOD".
     unlisted : {"zero", "missing"}, optional
         What the entries are that sparse text or a table does not list.
-    storage : {"dense", "sparse"}, optional
-        By default a large tensor with few entries listed is sparse. The model is the same.
+    storage : {"dense", "sparse", "streamed"}, optional
+        By default a large tensor with few entries listed is sparse, and one that does not fit in
+        memory is streamed from its file. The model is the same.
     comm : mpi4py.MPI.Intracomm, optional
         The processes that share the tensor. By default all do.
     grid : sequence of int, optional
@@ -174,7 +185,9 @@ def load_like(
     def selecting(header: Header) -> Selection:
         return mask_selection(tensor, header.shape, what)
 
-    return _read(tensor.layout.group, path, {"storage": "dense"}, selecting, tensor.grid, dtype)[0]
+    options = {"storage": None if tensor.storage == "streamed" else "dense"}
+    mask = _read(tensor.layout.group, path, options, selecting, tensor.grid, dtype)[0]
+    return mask.dense() if mask.storage == "sparse" else mask
 
 
 def small_npy(path: PathLike, entries: int) -> Array | None:
@@ -216,6 +229,8 @@ def _read(
         selection = selecting(header)
         dtype = working_dtype(header.dtype, dtype)
         gaps = checked_bands(bands or (), header.axes or [Axis()] * len(header.shape))
+        if header.unlisted and source.storage == "streamed":
+            raise InputError("a list of entries cannot be streamed; use storage='sparse'")
         if header.unlisted:
             entries = stored.selected(selection) if stored else Entries.none(len(selection))
             if gaps:
@@ -223,9 +238,8 @@ def _read(
             listing = entries, shape_of(selection), header.unlisted
             tensor = stored_as(source.storage, group, *listing, (), grid, dtype, device)
         else:
-            layout = lay_out(group, shape_of(selection), grid, dtype, header.fortran, device)
             reader = BlockReader(source, stored, header, selection, gaps)
-            tensor = reader.tensor(layout, dtype, device)
+            tensor = _dense(group, reader, grid, dtype, device)
             tensor = sparse_copy(tensor) if source.storage == "sparse" else tensor
     tensor.source, tensor.source_files = name_of(path), header.files
     tensor.axes = cropped_axes(header.axes, selection) or tensor.axes
@@ -245,6 +259,33 @@ def _stored(group: Group, source: Source) -> Any:
         source.path.open("rb").close()  # any other fault is met by all the processes, or shared
     with reading_source(source):
         return arrays_of(replace(source, group=group))[0]
+
+
+def _dense(group: Group, reader: BlockReader, grid: Any, dtype: np.dtype, device: str) -> Tensor:
+    """Collective: in memory if it is wanted there, or if there is room for it and a fit."""
+    header, storage = reader.header, reader.source.storage
+    layout = Grid(group, checked_shape(shape_of(reader.selection)), grid, header.fortran)
+    size = math.prod(largest_block(layout.shape, layout.dims)) * dtype.itemsize
+    may_stream = (
+        storage is None
+        and device == "cpu"
+        and header.by_block
+        and WORTH_STREAMING < size <= MOST_STREAMED
+    )
+    if may_stream and not has_memory(group, low_rank_bytes(size) - SPARE_IN_BOUND):
+        storage, total = "streamed", size_text(math.prod(layout.shape) * dtype.itemsize)
+        group.warn(
+            [f"the tensor ({total}) does not fit in memory, so it is streamed from its file"]
+        )
+    if storage == "streamed":
+        require_cpu(device, "streaming")
+        if size > MOST_STREAMED:
+            raise InputError(
+                f"a process streams up to {size_text(MOST_STREAMED)}, not {size_text(size)}"
+            )
+        return reader.streamed(layout, dtype)
+    layout = lay_out(group, layout.shape, grid, dtype, header.fortran, device)
+    return reader.tensor(layout, dtype, device)
 
 
 def _outside(bands: list[Band], entries: Entries, header: Header, selection: Selection) -> Entries:

@@ -55,7 +55,7 @@ def _write(path: PathLike, tensor: Tensor) -> None:
             return write_entries(temporary, tensor, str(path))
     if str(path).lower().endswith(".gz"):
         raise InputError(f"cannot write {path}: only a sparse tensor is compressed")
-    tensor = tensor.dense()
+    tensor = tensor.dense() if tensor.storage == "sparse" else tensor
     if name == "mat" and tensor.size * tensor.dtype.itemsize > MAT5_BYTES:
         name = "mat73"
     with group.sharing_failure():

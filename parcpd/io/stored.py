@@ -78,15 +78,15 @@ class Header:
     def tile_spans(self, selection: Selection) -> list[list[slice]]:
         """For each mode, the runs of the selection that are read at once."""
         pairs = zip(selection, self._tile(), strict=True)
-        return [[place for place, _, _ in _runs(*pair)] for pair in pairs]
+        return [[place for place, _, _ in runs(*pair)] for pair in pairs]
 
     def times_read(self, selection: Selection, grid: Shape) -> float:
         """How often an average chunk is read, if each process reads all that its block touches."""
         times = 1.0
         for indices, chunk, parts in zip(selection, self.chunks or (), grid, strict=False):
             shares = (indices[share(len(indices), parts, part)] for part in range(parts))
-            touched = sum(len(list(_runs(own, chunk))) for own in shares if parts > 1)
-            times *= touched / len(list(_runs(indices, chunk))) if parts > 1 else 1
+            touched = sum(len(list(runs(own, chunk))) for own in shares if parts > 1)
+            times *= touched / len(list(runs(indices, chunk))) if parts > 1 else 1
         return times
 
     def _tile(self) -> list[int]:
@@ -136,8 +136,8 @@ class Tiled(Stored):
 
     def _pieces(self, selection: Selection) -> Iterator[tuple[Box, Array]]:
         step = -1 if self.fortran else 1
-        runs = [list(_runs(*pair)) for pair in zip(selection, self._tile(), strict=True)]
-        for stored_order in in_steps("reading", product(*runs[::step]), math.prod(map(len, runs))):
+        cuts = [list(runs(*pair)) for pair in zip(selection, self._tile(), strict=True)]
+        for stored_order in in_steps("reading", product(*cuts[::step]), math.prod(map(len, cuts))):
             place, box, within = zip(*stored_order[::step], strict=True)
             yield place, take(self.read(box), within)
 
@@ -192,7 +192,7 @@ def _copy(values: Array, out: Array) -> None:
     in_parts(copy, len(out), out.size)
 
 
-def _runs(indices: Sequence[int], tile: int) -> Iterator[tuple[slice, slice, Sequence[int]]]:
+def runs(indices: Sequence[int], tile: int) -> Iterator[tuple[slice, slice, Sequence[int]]]:
     """Split rising `indices` into runs that each lie within one tile of a mode.
 
     For each run this gives its place in `indices`, the span of the mode that covers it, and its

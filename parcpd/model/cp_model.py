@@ -306,6 +306,8 @@ def as_model(model: Any, shape: tuple[int, ...] | None = None) -> CPModel:
     """From a CPModel, a Result, a pair, or a model of TensorLy or pyttb, of any given `shape`."""
     if isinstance(fitted := getattr(model, "model", model), CPModel):
         model = fitted.changed()
+    elif hasattr(fitted, "slices") and hasattr(fitted, "factors"):
+        raise InputError("the model is spread over the processes; put it together with gather()")
     elif hasattr(model, "factor_matrices"):
         model = CPModel(model.weights, model.factor_matrices)
     elif getattr(model, "ndim", 0) > 1:

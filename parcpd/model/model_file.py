@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from parcpd.base.archive import pieces_of, write_archive
 from parcpd.base.errors import InputError
 from parcpd.base.files import PathLike, as_path, replacing
 from parcpd.base.stopwatch import counts_as
@@ -103,8 +104,7 @@ def _write_npz(path: Path, model: ModelParts) -> None:
     arrays["format_version"] = FORMAT_VERSION if model.preprocessing else 1
     arrays["metadata"] = metadata_text(model)
     arrays |= {f"factor_{mode}": factor for mode, factor in enumerate(model.factors)}
-    with open(path, "wb") as file:
-        np.savez(file, **arrays)
+    write_archive(path, arrays)
 
 
 def _write_matlab(path: Path, model: ModelParts) -> None:
@@ -113,7 +113,7 @@ def _write_matlab(path: Path, model: ModelParts) -> None:
 
     factors = np.empty((len(model.factors), 1), object)
     for mode, factor in enumerate(model.factors):
-        factors[mode, 0] = factor
+        factors[mode, 0] = np.asarray(factor)
     metadata = metadata_text(model)
     variables = {"weights": model.weights, "factors": factors, "parcpd_metadata": metadata}
     with open(path, "wb") as file:
@@ -127,7 +127,8 @@ def _write_ktensor(path: Path, model: ModelParts) -> None:
         np.savetxt(file, model.weights[None], "%.16e")
         for factor in model.factors:
             file.write(toolbox_header("matrix", factor.shape))
-            np.savetxt(file, factor, "%.16e")
+            for piece in pieces_of(factor):
+                np.savetxt(file, piece, "%.16e")
 
 
 def _write_csv(path: Path, model: ModelParts) -> None:
@@ -136,7 +137,9 @@ def _write_csv(path: Path, model: ModelParts) -> None:
         table.writerow(csv_header(len(model.weights)))
         for mode, (factor, axis) in enumerate(zip(model.factors, model.axes, strict=True)):
             unknown = set(axis.unobserved or ())
-            for index, row in enumerate(factor.tolist()):
+            for index, row in enumerate(
+                row for piece in pieces_of(factor) for row in piece.tolist()
+            ):
                 row = [""] * len(row) if index in unknown else row
                 value = axis.values[index] if axis.values else ""
                 label = _as_text(axis.labels[index]) if axis.labels else ""

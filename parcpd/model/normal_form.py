@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 
 from parcpd.base.types import Array
 from parcpd.model.cp_model import CPModel
+
+TIE = 1e-4  # entries this close in size count as equal in the choice of a sign
 
 
 def unit_columns(model: CPModel) -> tuple[Array, list[Array]]:
@@ -32,7 +34,7 @@ def peak_signs(matrix: Array) -> Array:
     Of entries that nearly tie it takes the first, so that rounding does not decide the sign.
     """
     high, low = matrix.max(axis=0), -matrix.min(axis=0)
-    signs, peaks = np.sign(high - low), (1 - 1e-4) * np.maximum(high, low)
+    signs, peaks = np.sign(high - low), (1 - TIE) * np.maximum(high, low)
     for r in np.flatnonzero(np.minimum(high, low) >= peaks):
         signs[r] = np.sign(matrix[np.argmax(np.abs(matrix[:, r]) >= peaks[r]), r])
     return signs
@@ -47,21 +49,32 @@ def canonical(
     Modes in `fixed`, whose unit columns `model` holds, come back as given and in their order.
     """
     weights, factors = unit_columns(model)
-    fixed = fixed or {}
-    free = [factor for k, factor in enumerate(factors) if k not in (*nonnegative, *fixed)]
-    for factor in free[1:]:
-        signs = peak_signs(factor)
-        factor *= signs
+    weights = arrange(weights, factors, lambda k: peak_signs(factors[k]), nonnegative, fixed or {})
+    return CPModel.holding(weights, factors, model.axes)
+
+
+def arrange(
+    weights: Array,
+    factors: list[Array],
+    signs_of: Callable[[int], Array],
+    nonnegative: Collection[int],
+    fixed: dict[int, Array],
+) -> Array:
+    """Bring unit `factors`, or any of their rows, to that form in place. It gives the weights."""
+    free = [k for k in range(len(factors)) if k not in (*nonnegative, *fixed)]
+    for mode in free[1:]:
+        signs = signs_of(mode)
+        factors[mode] *= signs
         weights = weights * signs
     if free:
-        free[0] *= np.where(weights < 0, -1, 1)
+        factors[free[0]] *= np.where(weights < 0, -1, 1)
     for mode, given in fixed.items():
         weights = weights / np.einsum("ir,ir->r", factors[mode], given)
         factors[mode] = given
-    order = np.arange(model.rank) if fixed else np.argsort(-np.abs(weights), kind="stable")
+    order = np.arange(len(weights)) if fixed else np.argsort(-np.abs(weights), kind="stable")
     for mode, factor in enumerate(factors):  # one at a time, as they may be very long
         factors[mode] = factor.take(order, axis=1)
-    return CPModel.holding(np.abs(weights)[order], factors, model.axes)
+    return np.abs(weights)[order]
 
 
 def singular_form(model: CPModel) -> CPModel:

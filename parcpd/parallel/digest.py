@@ -42,6 +42,8 @@ def digest(value: Any) -> Digest:
     if hasattr(value, "serial_number"):  # a distributed tensor
         return Digest(f"tensor number {value.serial_number}")
     value = getattr(value, "model", value) if hasattr(value, "rel_error") else value  # a Result
+    if hasattr(value, "slices") and hasattr(value, "factors"):  # a distributed model
+        return digest(value.weights)
     for factors in "factors", "factor_matrices":
         if hasattr(value, factors):
             return digest([value.weights, getattr(value, factors), getattr(value, "axes", ())])

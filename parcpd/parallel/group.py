@@ -30,6 +30,7 @@ from parcpd.parallel.launcher import launched_index_on_node, launched_on_node
 from parcpd.parallel.runtime import is_aborting, mpi, needs_mpi, world_communicator
 
 MESSAGE_ENTRIES = 1 << 27  # Open MPI refuses counts from 2**31
+SUMMED_ENTRIES = 1 << 20  # at once, since MPI takes a buffer as large as the message
 
 
 class Neighbours(NamedTuple):
@@ -54,7 +55,7 @@ class Group:
         """The elementwise sum over processes. A C-contiguous array is overwritten with it."""
         array = np.ascontiguousarray(values)
         if self.size > 1:
-            for piece in _pieces(array):
+            for piece in _pieces(array, SUMMED_ENTRIES):
                 self.comm.Allreduce(mpi().IN_PLACE, piece)
         return array
 
@@ -259,6 +260,6 @@ def _group_key() -> int:
     return mpi().Comm.Create_keyval(delete_fn=lambda comm, key, group: group._free())
 
 
-def _pieces(array: Array) -> list[Array]:
-    flat = array.reshape(-1)
-    return [flat[start : start + MESSAGE_ENTRIES] for start in range(0, flat.size, MESSAGE_ENTRIES)]
+def _pieces(array: Array, most: int = 0) -> list[Array]:
+    flat, step = array.reshape(-1), min(most or MESSAGE_ENTRIES, MESSAGE_ENTRIES)
+    return [flat[start : start + step] for start in range(0, flat.size, step)]

@@ -12,24 +12,34 @@ from pathlib import Path
 
 from parcpd.base.errors import InputError
 from parcpd.base.text import size_text
+from parcpd.parallel.control_groups import memory_limits
 from parcpd.parallel.group import Group
 
 INTERPRETER_BYTES = 60e6  # Python with NumPy and MPI
 MOST_PROCESSES = 1 << 24
-CGROUPS = Path("/sys/fs/cgroup")
-OWN_CGROUPS = Path("/proc/self/cgroup")
+LIMIT_VARIABLE = "PARCPD_MAX_MEMORY"
 OWN_PAGES = Path("/proc/self/statm")
 SLURM_UNITS = {"K": 1 << 10, "": 1 << 20, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 
 
 def memory_per_process(group: Group) -> int:
     """The bytes that this process may hold in all. It can differ between processes."""
-    return min([node_memory() // group.neighbours.on_node, *_address_limits()])
+    return _chosen_limit() or min([node_memory() // group.neighbours.on_node, *_address_limits()])
 
 
 def memory_for_one_process() -> int:
     """The bytes that this process may hold while the others on its node wait."""
-    return min([node_memory(), *_address_limits()])
+    return _chosen_limit() or min([node_memory(), *_address_limits()])
+
+
+def _chosen_limit() -> int:
+    """0 if the user has set none."""
+    if not (text := os.environ.get(LIMIT_VARIABLE)):
+        return 0
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])(I?)B?", text.strip().upper())
+    if not match or not float(match[1]):
+        raise InputError(f"the memory limit must be a size such as 2GB or 500MiB; got {text!r}")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** (1 + "KMGT".index(match[2])))
 
 
 def has_memory(group: Group, size: float) -> bool:
@@ -65,7 +75,7 @@ def _advice(size_on: Callable[[int], float], processes: int, limit: int) -> str:
 @cache
 def node_memory() -> int:
     """The node's memory, or less under a control group or a Slurm allocation."""
-    limits = [_installed_memory() or sys.maxsize, *_cgroup_limits()]
+    limits = [_installed_memory() or sys.maxsize, *memory_limits()]
     cpus = os.environ.get("SLURM_CPUS_ON_NODE", "")
     for_all_cpus = _slurm_bytes("SLURM_MEM_PER_CPU") * int(cpus) if cpus.isdecimal() else 0
     if allocated := _slurm_bytes("SLURM_MEM_PER_NODE") or for_all_cpus:
@@ -103,15 +113,3 @@ def _address_limits() -> Iterator[int]:
         return
     mapped, resident = map(int, OWN_PAGES.read_text().split()[:2]) if OWN_PAGES.exists() else (0, 0)
     yield max(0, limit - (mapped - resident) * resource.getpagesize())
-
-
-def _cgroup_limits() -> Iterator[int]:
-    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
-        _, controller, own = line.split(":", 2)
-        name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
-        if name is None:
-            continue
-        for folder in Path(own), *Path(own).parents:
-            file = CGROUPS / controller / folder.relative_to("/") / name
-            if file.exists() and (text := file.read_text().strip()).isdigit():
-                yield int(text)

@@ -65,12 +65,13 @@ def write_blocks(
     `encode` turns entries into as many items of one size.
     """
     group, step = grid.group, -1 if fortran else 1
-    stored = block.T if fortran else block
+    stored_shape = block.shape[::step]
     width = encode(np.empty(0, block.dtype)).itemsize
     # The room is claimed first: a write that fails inside MPI can leave the others waiting.
     write_alone(group, lambda: allocate(path, offset + math.prod(grid.shape) * width))
-    own_windows = list(windows(stored.shape))
-    pieces = (encode(np.ascontiguousarray(stored[window])) for window in own_windows)
+    own_windows = list(windows(stored_shape))
+    parts = (block[window[::-1]].T if fortran else block[window] for window in own_windows)
+    pieces = (encode(np.ascontiguousarray(part)) for part in parts)
     if group.size == 1:
         return write_alone(group, lambda: _write_in_order(path, offset, pieces))
 
@@ -78,7 +79,7 @@ def write_blocks(
     element = layout = MPI.BYTE.Create_contiguous(width).Commit()
     if block.size:  # Open MPI refuses an empty subarray
         starts = [span.start for span in grid.box[::step]]
-        layout = element.Create_subarray(grid.shape[::step], stored.shape, starts).Commit()
+        layout = element.Create_subarray(grid.shape[::step], stored_shape, starts).Commit()
     with group.sharing_failure(), ExitStack() as cleanup:
         cleanup.callback(element.free)
         cleanup.callback(layout.free)
@@ -95,7 +96,7 @@ def _write_in_order(path: Path, offset: int, pieces: Iterator[Array]) -> None:
     """One process needs no MPI library."""
     with open(path, "r+b") as file:
         file.seek(offset)
-        file.writelines(piece.tobytes() for piece in pieces)
+        file.writelines(piece.reshape(-1).view(np.uint8).data for piece in pieces)
 
 
 def _write_in_step(file: Any, element: Any, pieces: Iterator[Array], rounds: int) -> None:

@@ -13,6 +13,7 @@ from functools import lru_cache
 from threadpoolctl import ThreadpoolController
 
 from parcpd.kernels.workers import workers
+from parcpd.parallel.control_groups import core_limit
 from parcpd.parallel.group import Group, own_cores
 
 USER_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
@@ -52,7 +53,10 @@ _one_blas_thread = _BlasLimit()
 
 def thread_count(group: Group) -> int:
     """The user's setting if there is one, and otherwise this process's share of its cores."""
-    share = max(1, len(own_cores()) // group.neighbours.on_cores)
+    neighbours = group.neighbours
+    share = max(
+        1, int(min(len(own_cores()) / neighbours.on_cores, core_limit() / neighbours.on_node))
+    )
     with _one_blas_thread as callers_threads:
         allowed = callers_threads or share
     settings = {name: text for name in USER_SETTINGS if (text := os.environ.get(name))}

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import time
+import weakref
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from parcpd.base.archive import member_or_array, write_archive
 from parcpd.base.errors import InputError
 from parcpd.base.files import PathLike, check_writable, explained, remove_leftovers, replacing
 from parcpd.base.stopwatch import counts_as
-from parcpd.base.types import Array
 from parcpd.data.fingerprint import fingerprint, same_fingerprint
 from parcpd.data.observed import Observed
+from parcpd.parallel import long_rows
+from parcpd.parallel.spread_rows import SpreadRows, served
 from parcpd.search.candidates import Candidates
 from parcpd.search.migration import from_version_1
 from parcpd.search.monitor import Monitor
-from parcpd.search.schema import Decoder, Encoder, Snapshot
+from parcpd.search.schema import Decoder, Encoder, Snapshot, is_spread
 from parcpd.solve.problem import Problem
 
 FORMAT_VERSION = 2
@@ -30,7 +35,7 @@ FINGERPRINTS = {"data": "other data, or to another mask", "entry_weights": "othe
 
 
 class Checkpoint:
-    """Collective. Only process 0 touches the file, and holds the snapshots.
+    """Collective. Only process 0 touches the file.
 
     `options` are those that decide a fit's iterates. The file is refused if it has others.
     """
@@ -42,6 +47,7 @@ class Checkpoint:
         layout = {"shape": list(observed.tensor.shape), "dtype": observed.tensor.dtype.name}
         self.belongs_to: dict[str, Any] = layout | options | {"data": fingerprint(observed)}
         self.snapshots: dict[str, Snapshot] = {}
+        self._most_numbers = long_rows.LONG_ROWS if is_spread(observed.layout) else math.inf
         self.group.from_root(self._open)
         self.written_at = time.perf_counter()
         self.is_current = True  # the file has every snapshot
@@ -50,7 +56,8 @@ class Checkpoint:
     def write(self) -> None:
         """A failure leaves the last checkpoint in place, and the fit running."""
         if not self.is_current:
-            complaints = self.group.from_root(self._write)
+            arrays = (array for fit in self.snapshots.values() for array in fit.arrays)
+            complaints = served(self.group, arrays, self._write)
             self.failed = bool(complaints)
             self.is_current, self.written_at = True, time.perf_counter()
             self.group.warn(complaints)
@@ -61,8 +68,11 @@ class Checkpoint:
         arrays = [array for fit in self.snapshots.values() for array in fit.arrays]
         text = json.dumps({"belongs_to": self.belongs_to, "fits": fits}).encode()
         try:
-            with replacing(self.path) as temporary, open(temporary, "wb") as file:
-                np.savez(file, *arrays, checkpoint_version=FORMAT_VERSION, record=text)
+            with replacing(self.path) as temporary:
+                members = {f"arr_{number}": array for number, array in enumerate(arrays)}
+                write_archive(
+                    temporary, members | {"checkpoint_version": FORMAT_VERSION, "record": text}
+                )
         except InputError as error:
             return [f"{error}; going on without a new checkpoint"]
         return []
@@ -75,19 +85,26 @@ class Checkpoint:
         remove_leftovers(self.path)
 
     def _read(self) -> dict[str, Any]:
-        with explained("read the checkpoint", self.path), open(self.path, "rb") as file:
+        with explained("read the checkpoint", self.path), ExitStack() as closing:
+            file = closing.enter_context(open(self.path, "rb"))
             try:
-                npz = np.lib.npyio.NpzFile(file)
+                npz: Any = np.lib.npyio.NpzFile(file)
                 if (version := int(npz["checkpoint_version"])) > FORMAT_VERSION:
                     raise self._refusal(f"has format version {version}, from a newer parcpd")
                 record = json.loads(npz["record"].item())
                 first = 0
                 for name, fit, count in record["fits"]:
-                    arrays = [npz[f"arr_{i}"] for i in range(first, first + count)]
+                    arrays = [
+                        member_or_array(npz.zip, f"arr_{i}", self._most_numbers)
+                        for i in range(first, first + count)
+                    ]
                     self.snapshots[name] = Snapshot(
                         from_version_1(fit) if version == 1 else fit, arrays
                     )
                     first += count
+                if self._most_numbers < math.inf:  # long arrays are read from it later
+                    closing.callback(npz.close)
+                    weakref.finalize(self, closing.pop_all().close)
                 return LATER_OPTIONS | record["belongs_to"]
             except (InputError, MemoryError):
                 raise
@@ -119,12 +136,16 @@ class Slot:
     def restore(self, problem: Problem, monitor: Monitor) -> Candidates:
         """Collective: where the fit stood. It sets the monitor's clock and its next save."""
         checkpoint, candidates = self.checkpoint, Candidates()
-        if snapshot := checkpoint.group.broadcast(checkpoint.snapshots.get(self.name)):
+        own = checkpoint.snapshots.get(self.name)
+        if snapshot := checkpoint.group.broadcast(own):
+            snapshot = (
+                own if own and checkpoint.group.index == 0 else snapshot
+            )  # with its open file
             record = snapshot.record
             # The clock runs on from the earlier runs, but each run has max_seconds to itself.
             monitor.began -= record["seconds"]
             monitor.max_seconds += record["seconds"]
-            candidates = Decoder(problem.term.layout, snapshot.arrays).candidates(
+            candidates = Decoder(checkpoint.group, problem.term.layout, snapshot.arrays).candidates(
                 record["candidates"]
             )
             if candidates.runs and problem.max_sweeps > record["max_sweeps"]:
@@ -138,15 +159,16 @@ class Slot:
 
     def keep(self, candidates: Candidates, problem: Problem, monitor: Monitor) -> None:
         """Collective. The file is written if that is due; else its owner sees to that."""
-        checkpoint, arrays = self.checkpoint, list[Array]()
+        checkpoint, arrays = self.checkpoint, list[Any]()
         record = {
             "candidates": Encoder(problem.term.layout, arrays).candidates(candidates),
             "seconds": monitor.clock(),
             "tol": problem.tol,
             "max_sweeps": problem.max_sweeps,
         }
-        if checkpoint.group.index == 0:
-            checkpoint.snapshots[self.name] = Snapshot(record, arrays)
+        if checkpoint.group.index:  # the others keep only the rows that process 0 will ask for
+            arrays = [array for array in arrays if isinstance(array, SpreadRows)]
+        checkpoint.snapshots[self.name] = Snapshot(record, arrays)
         checkpoint.is_current = False
         if monitor.save_is_due:
             checkpoint.write()

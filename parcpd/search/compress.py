@@ -17,7 +17,7 @@ from parcpd.search.monitor import Monitor
 from parcpd.search.policy import POLICY
 from parcpd.solve.footprint import STARTS_BYTES, start_bytes
 from parcpd.solve.problem import Problem
-from parcpd.solve.starts import Starts, feasible_state, model_of
+from parcpd.solve.starts import Starts, feasible_rows, model_of
 from parcpd.solve.state import Run, State
 from parcpd.solve.stopping import EXACT, is_exact
 from parcpd.solve.sweep import HISTORY_PRECISION
@@ -76,7 +76,7 @@ class Compress:
         problem: Problem,
         monitor: Monitor,
         kind: Kind,
-        known: list[Array] | None,
+        known: Sequence[Array] | None,
         imputed: Imputation | None,
         imputations: int,
         is_rough: bool = False,
@@ -110,14 +110,16 @@ class Compress:
     ) -> tuple[Core | None, bool]:
         """Collective: the next core to search, if any; and otherwise whether to trust this one."""
         core, term, agreed = fit.core, problem.term, monitor.group.broadcast
-        model, imputed, hidden = agreed(fit.model), None, 0.0
+        model, imputed, hidden = fit.model, None, 0.0
+        if term.layout.group.size < monitor.group.size:  # each process has made its own core
+            model = agreed(model)
         if term.missing:
             imputed = cores.imputation(
                 problem,
                 model,
                 state.error
                 if not problem.is_constrained
-                else term.error(model.weights, term.layout.own_rows(model.factors)),
+                else term.error(model.weights, model.factors),
             )
             hidden = agreed(_hidden(problem, core, imputed.error))
         may_impute = core.imputations < POLICY.most_imputations
@@ -142,11 +144,13 @@ class Compress:
         return following, False
 
 
-def _carried_over(fit: CoreFit, following: Core, model: CPModel) -> Candidates:
+def _carried_over(fit: CoreFit, following: Core, model: State) -> Candidates:
     """A wide core's search is too long to repeat when only the imputed values have changed."""
-    tucker, factors = following.tucker, model.factors
-    if not following.is_constrained:
-        factors = [basis.T @ factor for basis, factor in zip(tucker.bases, factors, strict=True)]
+    tucker = following.tucker
+    if following.is_constrained:
+        factors = [tucker.layout.all_rows(mode, rows) for mode, rows in enumerate(model.factors)]
+    else:
+        factors = tucker.within(model.factors)
     found = fit.core.candidates
     state = State(fit.run.best.weights, tuple(factors))
     run = Run.at(state, "polish", bound=fit.run.bound)
@@ -157,8 +161,10 @@ def _losers(problem: Problem, fit: CoreFit) -> tuple[CPModel, ...]:
     """Collective: the models of the core's other starts, on the tensor."""
     term = problem.term
     room = int(STARTS_BYTES // start_bytes(term.layout.shape, problem.rank))
-    expanded = (fit.expanded(w * term.norm, f) for w, f in fit.core.candidates.others[:room])
-    return tuple(model_of(term, feasible_state(problem, model)) for model in expanded)
+    expanded = (fit.expanded(*model) for model in fit.core.candidates.others[:room])
+    return tuple(
+        model_of(term, feasible_rows(problem, m.weights, list(m.factors))) for m in expanded
+    )
 
 
 def _hidden(problem: Problem, core: Core, error: float) -> float:
@@ -177,8 +183,8 @@ def _is_spoilt(problem: Problem, fit: CoreFit, state: State) -> bool:
 
 def _on_tensor(problem: Problem, fit: CoreFit, monitor: Monitor) -> Run:
     """The core's model as a run of one sweep. Its error takes a pass only if it must."""
-    term, (weights, factors), error = problem.term, fit.model, fit.error
-    state = feasible_state(problem, CPModel(weights * term.norm, factors))
+    term, model, error = problem.term, fit.model, fit.error
+    state = feasible_rows(problem, model.weights, list(model.factors))
     uncertainty = math.inf
     if fit.problem.floor and not (term.missing or problem.is_restricted):
         uncertainty = term.rounding * (1 + state.size**2) / error + fit.run.best.uncertainty
@@ -189,4 +195,5 @@ def _on_tensor(problem: Problem, fit: CoreFit, monitor: Monitor) -> Run:
     stop = EXACT if problem.tol and is_exact(problem, state.loss, POLICY.exact_slack) else None
     record = state.record(1, 0, "core", monitor.clock())
     bound = fit.run.bound if fit.core.candidates.bounded else 0
+
     return Run(0, "polish", state, state, (record,), 1, stop, bound)

@@ -12,11 +12,10 @@ from parcpd.base.types import Array
 from parcpd.data.create import as_tensor
 from parcpd.data.observed import Observed
 from parcpd.kernels.khatri_rao import hadamard
-from parcpd.model.cp_model import CPModel
 from parcpd.search.candidates import Core, Kind
 from parcpd.search.policy import POLICY
 from parcpd.solve.problem import Problem
-from parcpd.solve.state import Run
+from parcpd.solve.state import Run, State
 from parcpd.terms.compressed import Compressed
 from parcpd.terms.least_squares import LeastSquares
 from parcpd.terms.tucker import Tucker
@@ -34,7 +33,9 @@ class CoreFit:
         tucker, tol = core.tucker, whole.tol or CORE_TOL
         sweeps = POLICY.draft_sweeps if core.kind is Kind.DRAFT else CORE_SWEEPS
         if core.is_constrained:
-            problem = Problem(Compressed(tucker), whole.rank, whole.penalties, tol, sweeps)
+            problem = Problem(
+                Compressed(tucker.gathered()), whole.rank, whole.penalties, tol, sweeps
+            )
         else:
             term = LeastSquares(Observed(as_tensor(tucker.core)))
             problem = Problem.unconstrained(term, whole.rank, tol, sweeps)
@@ -48,15 +49,19 @@ class CoreFit:
         return self.core.candidates.best
 
     @property
-    def model(self) -> CPModel:
-        """Of the tensor over its norm."""
+    def model(self) -> State:
+        """Collective: of the tensor over its norm."""
         return self.expanded(self.run.best.weights * self.problem.term.norm, self.run.best.factors)
 
-    def expanded(self, weights: Array, factors: Sequence[Array]) -> CPModel:
-        """A model of the core as one of the tensor."""
-        if not self.core.is_constrained:
-            factors = [U @ A for U, A in zip(self.core.tucker.bases, factors, strict=True)]
-        return CPModel(weights, factors)
+    def expanded(self, weights: Array, factors: Sequence[Array]) -> State:
+        """Collective: process 0's model of the core as one of the tensor, by this one's rows."""
+        tucker = self.core.tucker
+        weights, factors = tucker.layout.group.broadcast((weights, factors))
+        if self.core.is_constrained:
+            return State(
+                weights, tuple(tucker.layout.rows_of(*pair) for pair in enumerate(factors))
+            )
+        return State(weights, tuple(U @ A for U, A in zip(tucker.bases, factors, strict=True)))
 
     @property
     def error(self) -> float:
@@ -74,21 +79,23 @@ class CoreFit:
         w_r^2 / inverse(G)_rr, where G is the components' Gram matrix. A Gaussian tensor's best
         rank-one term is about sum(sqrt(I_k)) standard deviations long.
         """
-        tucker, (weights, factors) = self.core.tucker, self.model
-        gram = hadamard([A.T @ A for A in factors])
-        gains = weights**2 / np.linalg.inv(gram + 1e-12 * np.eye(len(gram))).diagonal()
-        from_noise = _variance(tucker) * sum(math.sqrt(len(U)) for U in tucker.bases) ** 2
+        tucker, best = self.core.tucker, self.run.best
+        gram = hadamard([A.T @ A for A in best.factors])
+        gains = (best.weights * self.problem.term.norm) ** 2 / np.linalg.inv(
+            gram + 1e-12 * np.eye(len(gram))
+        ).diagonal()
+        from_noise = _variance(tucker) * sum(map(math.sqrt, tucker.layout.shape)) ** 2
         return self.problem.floor > 0 and gains.min() < POLICY.idle_margin * from_noise
 
 
 def holds_more_than(tucker: Tucker, rank: int, rounding: float) -> bool:
     """Whether some mode of the core has more than noise beyond its first `rank` directions."""
-    for mode, basis in enumerate(tucker.bases):
-        if rank < basis.shape[1] < len(basis):
-            unfolding: Array = np.moveaxis(tucker.core, mode, 0).reshape(basis.shape[1], -1)
+    for mode, (side, length) in enumerate(zip(tucker.core.shape, tucker.layout.shape, strict=True)):
+        if rank < side < length:
+            unfolding: Array = np.moveaxis(tucker.core, mode, 0).reshape(side, -1)
             beyond = np.linalg.eigvalsh(unfolding @ unfolding.T)[-rank - 1]
             # The largest singular value of Gaussian noise is sqrt(rows) + sqrt(columns).
-            entries = (math.sqrt(len(basis)) + math.sqrt(unfolding.shape[1])) ** 2
+            entries = (math.sqrt(length) + math.sqrt(unfolding.shape[1])) ** 2
             if beyond > _negligible(tucker, entries, rounding):
                 return True
     return False
@@ -96,7 +103,7 @@ def holds_more_than(tucker: Tucker, rank: int, rounding: float) -> bool:
 
 def _variance(tucker: Tucker) -> float:
     """Of an entry, if all that the core leaves out is white noise."""
-    return tucker.lost / (math.prod(len(basis) for basis in tucker.bases) - tucker.core.size)
+    return tucker.lost / (math.prod(tucker.layout.shape) - tucker.core.size)
 
 
 def _negligible(tucker: Tucker, entries: float, rounding: float) -> float:

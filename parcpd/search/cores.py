@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,14 +15,13 @@ from parcpd.model.cp_model import CPModel
 from parcpd.parallel.group import Group
 from parcpd.search.candidates import Kind
 from parcpd.search.policy import POLICY
-from parcpd.solve.footprint import Footprint
+from parcpd.solve.footprint import WHOLE_COPIES, Footprint
 from parcpd.solve.phases import als_sweep
 from parcpd.solve.problem import Problem
-from parcpd.solve.starts import model_of
 from parcpd.solve.state import State
 from parcpd.terms.incomplete import RowWise
 from parcpd.terms.least_squares import LeastSquares, dense_sweep_work
-from parcpd.terms.tucker import Tucker, compress, pass_modes, shrinkage
+from parcpd.terms.tucker import Tucker, compress, pass_modes, work_bytes
 
 CORE_ENTRIES = 1 << 22  # every process holds the core, and some copies of it: 34 MB each
 SKETCH_STREAM = 1 << 30  # apart from the streams of the starts
@@ -31,7 +31,7 @@ SKETCH_STREAM = 1 << 30  # apart from the streams of the starts
 class Imputation:
     """A model of the tensor over its norm, for the missing entries to take, and its error."""
 
-    model: CPModel
+    model: State
     error: float
 
 
@@ -43,21 +43,36 @@ def core_sides(shape: Shape, rank: int, kind: Kind) -> Shape:
     return tuple(min(n, math.prod(sides) // n) if n < length else n for n, length in pairs)
 
 
+def core_bytes(shape: Shape, rank: int, itemsize: int, kind: Kind) -> float:
+    """What a pass toward that core leaves, on all processes. 0 if it or the core is too large."""
+    sides = core_sides(shape, rank, kind)
+    shrunk = work_bytes(shape, sides, itemsize)
+    allowed = spare_bytes(math.prod(shape) * itemsize, rank)
+    if sum(side < length for side, length in zip(sides, shape, strict=True)) == 1:
+        allowed += 32 * rank * max(shape)  # which the sweeps would take for that mode's factor
+    return shrunk if shrunk <= allowed and math.prod(sides) <= CORE_ENTRIES else 0
+
+
+def compression_bytes(result_bytes: float, storage: str) -> float:
+    """A streamed block's products are made a tile at a time."""
+    return result_bytes * (1.15 if storage == "streamed" else 2)
+
+
 def pays(problem: Problem, kind: Kind, group: Group) -> bool:
     """Collective. `group` is the whole fit's, even where each process has its own term."""
     term, rank, shape = problem.term, problem.rank, problem.term.tensor.shape
     if term.tensor.storage == "sparse":
         return False
-    sides, size = core_sides(shape, rank, kind), math.prod(shape) * term.tensor.dtype.itemsize
-    shrunk = size / min(shrinkage(shape, sides, modes) for modes in pass_modes(shape, sides))
-    if shrunk == size or shrunk > spare_bytes(size, rank) or math.prod(sides) > CORE_ENTRIES:
+    sides = core_sides(shape, rank, kind)
+    if not (shrunk := core_bytes(shape, rank, term.tensor.dtype.itemsize, kind)):
         return False
     if POLICY.cheaper * dense_sweep_work(sides, rank) > max(
         term.sweep_work(rank), dense_sweep_work(shape, rank)
     ):
         return False
     # A pass's result and its products; and the sweeps that vet an imputation.
-    needs = {"other_work": 2 * shrunk / term.layout.group.size}
+    needs = {"other_work": compression_bytes(shrunk, term.tensor.storage) / term.layout.group.size}
+    needs["whole_copies"] = WHOLE_COPIES if kind is Kind.WIDE and problem.is_restricted else 0
     may_vet = _is_clustered(term) or bool(term.missing and rank <= POLICY.vetted_rank)
     needs["row_systems"] = isinstance(term, RowWise) or may_vet
     footprint = Footprint.of(term.observed, rank, searches=True, spectral=True, **needs)
@@ -65,7 +80,11 @@ def pays(problem: Problem, kind: Kind, group: Group) -> bool:
 
 
 def compressed(
-    problem: Problem, kind: Kind, seed: int, known: list[Array] | None, imputed: Imputation | None
+    problem: Problem,
+    kind: Kind,
+    seed: int,
+    known: Sequence[Array] | None,
+    imputed: Imputation | None,
 ) -> Tucker:
     """Collective. The bases begin from the `known` directions in each mode.
 
@@ -76,7 +95,7 @@ def compressed(
     sides = core_sides(term.tensor.shape, problem.rank, kind)
     share = term.missing.fraction if term.missing and term.missing.scattered else 0
     model = imputed.model if imputed else None
-    term.impute((model.weights, term.layout.own_rows(model.factors)) if model else None)
+    term.impute((model.weights, model.factors) if model else None)
     thorough = kind is not Kind.WIDE  # whose last directions matter little
     if kind is Kind.SINGULAR:
         known = list(known or ())
@@ -84,17 +103,16 @@ def compressed(
             known[mode] = term.singular_vectors(mode, sides[mode], rng)
     if imputed is None:
         return compress(term, sides, rng, known, None, thorough).of_whole(1 - share)
-    weights, factors = imputed.model
-    less = CPModel(share * weights, factors) if share else None
+    weights, factors = imputed.model.weights, imputed.model.factors
+    less = (share * weights, factors) if share else None
     tucker = compress(term, sides, rng, known, less, thorough).of_whole(1 - share)
     # What the core leaves out is what the model leaves out, less what the core adds to the model.
-    inside = [basis.T @ factor for basis, factor in zip(tucker.bases, factors, strict=True)]
-    added = tucker.core - CPModel(weights, inside).to_array()
+    added = tucker.core - CPModel(weights, tucker.within(factors)).to_array()
     lost = (imputed.error / (1 - share)) ** 2 - float(np.vdot(added, added))
     return replace(tucker, lost=max(lost, 0))
 
 
-def imputation(problem: Problem, model: CPModel, error: float) -> Imputation:
+def imputation(problem: Problem, model: State, error: float) -> Imputation:
     """Collective: what to impute, given a core's model and its error on the observed entries.
 
     Where gaps are clustered, or a component is so narrow that scattered ones can make it up, it may
@@ -102,17 +120,18 @@ def imputation(problem: Problem, model: CPModel, error: float) -> Imputation:
     sweep, and the components that lie in the gaps are left out.
     """
     # A unit vector spread evenly over n entries has fourth powers that sum to 1 / n.
-    widths = 1 / np.prod([(factor**4).sum(axis=0) for factor in model.factors], axis=0).clip(1e-99)
+    layout = problem.term.layout
+    powers = [layout.fibers[k].sum((A**4).sum(axis=0)) for k, A in enumerate(model.factors)]
+    widths = layout.group.broadcast(1 / np.prod(powers, axis=0).clip(1e-99))
     is_narrow = problem.rank <= POLICY.vetted_rank and widths.min() < POLICY.narrow_entries
     if not (is_narrow or _is_clustered(problem.term)):
         return Imputation(model, error)
     term = row_wise(problem.term)
-    start = State(model.weights, term.layout.own_rows(model.factors))
-    state = als_sweep(Problem.unconstrained(term, problem.rank, problem.tol, 1), start, 1)
+    state = als_sweep(Problem.unconstrained(term, problem.rank, problem.tol, 1), model, 1)
     supported = support(term.missing, state.factors) >= POLICY.supported
     weights = state.weights * supported
     error = state.error if supported.all() else term.error(weights, state.factors)
-    return Imputation(CPModel(weights, model_of(term, state).factors), error)
+    return Imputation(State(weights, state.factors), error)
 
 
 def row_wise(term: LeastSquares) -> RowWise:

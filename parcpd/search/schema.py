@@ -5,14 +5,18 @@ Every stored field is named here, so renaming one in the code cannot change the 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from parcpd.base.archive import Member
 from parcpd.base.types import Array
+from parcpd.parallel import long_rows
 from parcpd.parallel.grid import Grid
-from parcpd.parallel.group import ALONE
+from parcpd.parallel.group import ALONE, Group
+from parcpd.parallel.spread_rows import SpreadRows, own_part
 from parcpd.search.candidates import Candidates, Core, Kind, Tally
 from parcpd.solve.state import Run, State, Stop, Sweep
 from parcpd.terms.tucker import Tucker
@@ -25,13 +29,19 @@ class Snapshot:
     """`record` refers to the arrays by their places in the list."""
 
     record: Record
-    arrays: list[Array]
+    arrays: list[Any]  # long ones are still spread over the processes, or still in the file
+
+
+def is_spread(layout: Grid) -> bool:
+    """Whether its factors go to and from the file in pieces."""
+    is_shared = layout.group.size > 1 and isinstance(layout.box[0], slice)
+    return is_shared and max(layout.shape) > long_rows.LONG_ROWS
 
 
 class Encoder:
     """Collective. The factors of all modes are stacked in one array."""
 
-    def __init__(self, layout: Grid, arrays: list[Array]) -> None:
+    def __init__(self, layout: Grid, arrays: list[Any]) -> None:
         self.layout, self.arrays = layout, arrays
 
     def candidates(self, candidates: Candidates) -> Record:
@@ -52,7 +62,7 @@ class Encoder:
         tucker = core.tucker
         return {
             "entries": self.array(tucker.core),
-            "bases": [self.array(basis) for basis in tucker.bases],
+            "bases": [self.rows({mode: basis}) for mode, basis in enumerate(tucker.bases)],
             "lost": tucker.lost,
             "observed": tucker.observed,
             "kind": core.kind.value,
@@ -95,18 +105,25 @@ class Encoder:
         """A vector as it is, or all rows of an array whose last two axes are stacked factors."""
         if own.ndim == 1:
             return self.array(own)
-        parts = enumerate(self.layout.unstacked(own))
-        whole = [self.layout.all_rows(mode, np.moveaxis(part, -2, 0)) for mode, part in parts]
+        return self.rows(dict(enumerate(self.layout.unstacked(own))))
+
+    def rows(self, parts: dict[int, Array]) -> int:
+        layout = self.layout
+        if is_spread(layout):
+            return self.array(SpreadRows(layout, parts))
+        whole = [layout.all_rows(mode, np.moveaxis(part, -2, 0)) for mode, part in parts.items()]
         return self.array(np.moveaxis(np.concatenate(whole), 0, -2))
 
-    def array(self, array: Array) -> int:
+    def array(self, array: Any) -> int:
         self.arrays.append(array)
         return len(self.arrays) - 1
 
 
 class Decoder:
-    def __init__(self, layout: Grid, arrays: list[Array]) -> None:
-        self.layout, self.arrays = layout, arrays
+    """Collective over `group`, whose process 0 has the file."""
+
+    def __init__(self, group: Group, layout: Grid, arrays: list[Any]) -> None:
+        self.group, self.layout, self.arrays = group, layout, arrays
 
     def candidates(self, record: Record) -> Candidates:
         return Candidates(
@@ -121,8 +138,9 @@ class Decoder:
         )
 
     def core(self, record: Record) -> Core:
-        bases = [self.arrays[place] for place in record["bases"]]
-        tucker = Tucker(self.arrays[record["entries"]], bases, record["lost"], record["observed"])
+        bases = [self.rows(place, [mode]) for mode, place in enumerate(record["bases"])]
+        entries = self.whole(record["entries"])
+        tucker = Tucker(self.layout, entries, bases, record["lost"], record["observed"])
         return Core(
             tucker=tucker,
             kind=Kind(record["kind"]),
@@ -130,7 +148,7 @@ class Decoder:
             imputations=record["imputations"],
             imputed_error=record["imputed_error"],
             candidates=Decoder(
-                _core_layout(tucker, record["is_constrained"]), self.arrays
+                self.group, _core_layout(tucker, record["is_constrained"]), self.arrays
             ).candidates(record["candidates"]),
         )
 
@@ -159,12 +177,23 @@ class Decoder:
         )
 
     def stacked(self, place: int) -> Array:
-        if (whole := self.arrays[place]).ndim == 1:
-            return whole
-        parts = np.split(np.moveaxis(whole, -2, 0), np.cumsum(self.layout.shape[:-1]))
-        return np.ascontiguousarray(np.moveaxis(np.concatenate(self.layout.own_rows(parts)), 0, -2))
+        is_vector = len(self.arrays[place].shape) == 1
+        return self.arrays[place] if is_vector else self.rows(place, range(len(self.layout.shape)))
+
+    def rows(self, place: int, modes: Sequence[int]) -> Array:
+        layout, stored = self.layout, self.arrays[place]
+        lengths = [layout.shape[mode] for mode in modes]
+        if isinstance(stored, Member):
+            return own_part(self.group, stored, lengths, [layout.box[mode] for mode in modes])
+        parts = np.split(np.moveaxis(stored, -2, 0), np.cumsum(lengths[:-1], dtype=int))
+        own = [layout.rows_of(mode, part) for mode, part in zip(modes, parts, strict=True)]
+        return np.ascontiguousarray(np.moveaxis(np.concatenate(own), 0, -2))
+
+    def whole(self, place: int) -> Array:
+        if not isinstance(stored := self.arrays[place], Member):
+            return stored
+        return own_part(self.group, stored, [stored.shape[-2]], [slice(0, stored.shape[-2])])
 
 
 def _core_layout(tucker: Tucker, is_constrained: bool) -> Grid:
-    lengths = tuple(len(basis) for basis in tucker.bases)
-    return Grid(ALONE, lengths if is_constrained else tucker.core.shape)
+    return Grid(ALONE, tucker.layout.shape if is_constrained else tucker.core.shape)

@@ -74,7 +74,7 @@ class Screen:
         is_led = (
             is_led
             and problem.term.observed.loss == GAUSSIAN
-            and problem.term.tensor.storage == "dense"
+            and problem.term.tensor.storage != "sparse"
         )
         leading = leading_component(problem) if is_led and problem.max_sweeps else None
         state, phase = self.starts.state(problem, index, singular, leading), route.phase

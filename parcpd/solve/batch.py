@@ -66,7 +66,7 @@ class Refits:
         self.problem, self.term, self.layout = problem, problem.term, problem.term.layout
         self.mode, self.slice_squares = mode, slice_squares
         missing = self.term.missing
-        self.mask_tree = missing and MaskTree(missing.observed())
+        self.mask_tree = missing and MaskTree.of(missing.observed())
         self.pairs = np.triu_indices(problem.rank)
 
     @property

@@ -11,20 +11,24 @@ from parcpd.base.partition import choose_grid, largest_block
 from parcpd.base.types import Shape
 from parcpd.data.blocks import WHOLE_COPY_BYTES
 from parcpd.data.observed import Observed
+from parcpd.data.streamed.file_block import tile_bytes
+from parcpd.data.streamed.streamed_block import modes_served, partial_entries
 from parcpd.kernels.dense import loss_pass
 from parcpd.kernels.dense.imputation import TILE_ENTRIES
 from parcpd.kernels.dense.passes import is_large, plan_passes
 from parcpd.kernels.khatri_rao import optimal_split
 from parcpd.parallel.gpus import gpu_room, require_gpu_memory
 from parcpd.parallel.group import Group
-from parcpd.parallel.memory import INTERPRETER_BYTES, has_memory, require_memory
+from parcpd.parallel.memory import INTERPRETER_BYTES, has_memory, memory_per_process, require_memory
 from parcpd.terms.choice import slice_weights
 from parcpd.terms.incomplete import needs_row_systems, pairs_per_pass
 from parcpd.terms.least_squares import float32_copy_bytes
 
 COMPILER_BYTES = 90e6
+SLICE_COUNTS = 2  # vectors with a number for each slice of a tensor with gaps
 CUDA_HOST_BYTES = 700e6  # the driver, cuBLAS and the compiler
 GPU_PIECES, GPU_FACTOR_COPIES = 3, 10  # that are on a GPU at once
+WHOLE_COPIES = 3  # of the factors, where a start is made from a whole model
 STARTS_BYTES = 100e6  # what a search that chooses its number of starts may hold of them
 
 
@@ -52,6 +56,8 @@ class Footprint:
     newton: bool = False  # it has another loss, or weights that are not by slice
     weights_bytes: float = 0  # of the entries' weights, as they are held
     gathers_rows: bool = False
+    whole_copies: int = 0  # of all the factors, on every process
+    streamed_in: float = 0  # the memory of a process that streams its block
 
     @classmethod
     def of(cls, observed: Observed, rank: int, **needs: Any) -> Footprint:
@@ -65,6 +71,8 @@ class Footprint:
             needs["weights_bytes"] = max(observed.layout.group.all_gather(own))
             needs["newton"] = not slice_weights(observed)
         needs |= {"preprocessed": bool(observed.preprocessing), "on_gpu": tensor.device == "gpu"}
+        if tensor.storage == "streamed":
+            needs["streamed_in"] = memory_per_process(observed.layout.group)
         return cls(tensor.shape, tensor.dtype.itemsize, rank, **needs)
 
     def require(self, group: Group, grid: Shape) -> None:
@@ -95,7 +103,9 @@ class Footprint:
         if squares > 1e18:  # past any machine, and past the cost model's floats
             return squares
         copies = (7 if self.spectral else 3) + self.stacked_copies
-        factors = 8 * rank * (copies * sum(block) + 3 * sum(self.shape))
+        whole = WHOLE_COPIES if self.newton or self.gathers_rows else self.whole_copies
+        factors = 8 * rank * (copies * sum(block) + whole * sum(self.shape))
+        factors += 8 * SLICE_COUNTS * sum(self.shape) * self.incomplete
         waiting: float = (self.starts - 1) * start_bytes(block, rank)
         if self.searches:
             waiting = max(waiting, min(32 * start_bytes(block, rank), STARTS_BYTES))
@@ -107,7 +117,24 @@ class Footprint:
         compiler = COMPILER_BYTES * is_large(
             math.prod(block) * (loss_pass.HEAVINESS if self.newton else 1)
         )
+        if self.streamed_in:
+            return held + compiler + self._streaming_bytes(block)
         return held + compiler + math.prod(block) * self.itemsize + self._work_bytes(block)
+
+    def _streaming_bytes(self, block: Shape) -> float:
+        """The tiles, and the result of a pass over the entries and of one over the gaps."""
+
+        def partial(columns_bytes: int) -> int:
+            counts = (
+                (k, modes_served(block, k, len(block) - 1, columns_bytes, self.streamed_in))
+                for k in range(len(block))
+            )
+            return columns_bytes * max(partial_entries(block, *pair) for pair in counts)
+
+        tiles = tile_bytes(self.itemsize) * (1 + self.incomplete / 2)
+        passes = max(self.other_work, partial(self.rank * self.itemsize))
+        for_gaps = partial(8 * min(self._pairs, pairs_per_pass(block))) * self.row_systems
+        return min(tiles, 3 * math.prod(block) * self.itemsize) + passes + for_gaps
 
     def _gpu_bytes(self, grid: Shape) -> float:
         """Beyond the block and the marks of its missing entries, which are already there."""

@@ -10,10 +10,9 @@ from parcpd.data.observed import Observed
 from parcpd.data.sparse.listed import Listed
 from parcpd.parallel.group import Group
 from parcpd.parallel.memory import INTERPRETER_BYTES, require_memory
-from parcpd.solve.footprint import COMPILER_BYTES, Footprint
+from parcpd.solve.footprint import COMPILER_BYTES, WHOLE_COPIES, Footprint
 
 SORTING_BYTES = 32  # for each entry, while a sorted copy is made
-WHOLE_COPIES = 3  # of the factors, in a start or a result
 
 
 @dataclass(frozen=True)

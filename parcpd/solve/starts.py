@@ -12,7 +12,9 @@ from parcpd.data.sample import Sample
 from parcpd.kernels.entry_losses import GAUSSIAN, HuberLoss
 from parcpd.kernels.khatri_rao import hadamard
 from parcpd.model.cp_model import CPModel
-from parcpd.model.normal_form import peak_signs, unit_columns
+from parcpd.model.normal_form import TIE, unit_columns
+from parcpd.parallel.grid import Grid
+from parcpd.parallel.long_rows import column_signs, drawn_rows
 from parcpd.solve.phases import als_sweep
 from parcpd.solve.problem import Problem
 from parcpd.solve.state import State
@@ -49,12 +51,13 @@ class Starts:
             return usable(problem, state)
         rng = np.random.default_rng([self.seed, index])
         draw = rng.standard_normal if index % 2 else rng.random
-        factors = [draw((length, rank)) for length in term.layout.shape]
+        layout = term.layout
+        factors = [drawn_rows(layout, mode, rank, draw) for mode in range(len(layout.shape))]
         for mode, penalty in enumerate(problem.penalties):
             if isinstance(init, CPModel) and penalty.fixed:
-                factors[mode] = init.factors[mode]
+                factors[mode] = layout.rows_of(mode, unit_columns(init)[1][mode])
             elif not penalty.signed:
-                factors[mode] = np.abs(factors[mode])
+                np.abs(factors[mode], out=factors[mode])
         if singular or (isinstance(init, str) and init == "svd" and index == 0):
             term.impute((leading.weights, leading.factors) if leading else None)
             # A sweep begins by solving for the first factor, so the entries need no sort for it.
@@ -63,7 +66,7 @@ class Starts:
                 if mode == skipped:
                     continue
                 vectors = term.singular_vectors(mode, rank, rng)
-                factor[:, : vectors.shape[1]] = vectors * peak_signs(vectors)
+                factor[:, : vectors.shape[1]] = vectors * column_signs(layout, mode, vectors, TIE)
         if leading is None:
             even = _even_columns(problem, factors)
             size = 1.0
@@ -72,21 +75,28 @@ class Starts:
                     Sample.of(term.observed).typical_size * math.sqrt(term.tensor.size) / term.norm
                 )
             return State(np.full(rank, size / rank), even)
-        first = model_of(term, leading)
-        _, factors = unit_columns(CPModel(None, factors))
-        for factor, column in zip(factors, first.factors, strict=True):
+        _, factors = _unit_rows(layout, np.ones(rank), factors)
+        for factor, column in zip(factors, leading.factors, strict=True):
             factor[:, :1] = column
-        weights = first.weights * np.where(np.arange(rank), NEGLIGIBLE_WEIGHT, 1)
-        return feasible_state(problem, CPModel(weights, factors))
+        first = layout.group.broadcast(leading.weights)
+        return feasible_rows(
+            problem, first * np.where(np.arange(rank), NEGLIGIBLE_WEIGHT, 1), factors
+        )
 
 
 def _even_columns(problem: Problem, factors: list[Array]) -> tuple[Array, ...]:
-    """This process's rows, with unit columns that meet the constraints. It uses `factors` up."""
-    layout = problem.term.layout
+    """With unit columns that meet the constraints. It uses `factors` up."""
     if problem.is_constrained or problem.term.missing:
-        return feasible_state(problem, CPModel.holding(np.ones(problem.rank), factors)).factors
-    rows = [layout.rows_of(mode, factors.pop(0)) for mode in range(len(factors))]
-    return tuple(normalise(layout, mode, A, A)[1] for mode, A in enumerate(rows))
+        return feasible_rows(problem, np.ones(problem.rank), factors).factors
+    return tuple(_unit_rows(problem.term.layout, np.ones(problem.rank), factors)[1])
+
+
+def _unit_rows(layout: Grid, weights: Array, factors: list[Array]) -> tuple[Array, list[Array]]:
+    """Collective: `unit_columns` for this process's rows, which it may overwrite."""
+    for mode, A in enumerate(factors):
+        norms, factors[mode], _ = normalise(layout, mode, A, np.broadcast_to(1.0, A.shape))
+        weights = weights * norms
+    return weights, factors
 
 
 def leading_component(problem: Problem) -> State:
@@ -100,24 +110,41 @@ def leading_component(problem: Problem) -> State:
 
 def feasible_state(problem: Problem, model: CPModel) -> State:
     """The state of a whole model, moved to meet the constraints if it does not."""
-    term = problem.term
-    weights, factors = unit_columns(model)
+    term, (weights, factors) = problem.term, unit_columns(model)
+    rows = [term.layout.rows_of(mode, factors.pop(0)) for mode in range(len(factors))]
+    return feasible_rows(problem, weights / term.norm, rows)
+
+
+def feasible_rows(problem: Problem, weights: Array, factors: list[Array]) -> State:
+    """Collective: the same from this process's rows of a model of X over its norm.
+
+    It uses `factors` up.
+    """
+    term, layout = problem.term, problem.term.layout
+
+    def projected(mode: int, rows: Array) -> Array:
+        penalty = problem.penalties[mode]
+        if not penalty.couples_rows:
+            return penalty.project(rows)
+        return layout.rows_of(mode, penalty.project(layout.all_rows(mode, rows)))
+
+    weights, factors = _unit_rows(layout, weights, factors)
     signed = [mode for mode in problem.modes if problem.penalties[mode].signed]
     for mode in problem.modes:
-        project = problem.penalties[mode].project
         if term.missing:
-            factors[mode][term.missing.is_empty(mode)] = 0
-        kept = project(factors[mode])
+            factors[mode][term.missing.is_empty(mode)[layout.box[mode]]] = 0
+        kept = projected(mode, factors[mode])
         if mode not in signed:
             # Each column takes the sign with which the constraint leaves more of it.
-            flipped = project(-factors[mode])
-            flip = np.linalg.norm(flipped, axis=0) > np.linalg.norm(kept, axis=0)
+            flipped = projected(mode, -factors[mode])
+            squares = [layout.inner(mode, A, A).diagonal() for A in (flipped, kept)]
+            flip = layout.group.broadcast(squares[0] > squares[1])
             weights, kept = np.where(flip, -weights, weights), np.where(flip, flipped, kept)
         factors[mode] = kept
     if signed:
         factors[signed[0]] *= np.where(weights < 0, -1, 1)
-    weights, factors = unit_columns(CPModel.holding(np.abs(weights) / term.norm, factors))
-    return State(weights, tuple(term.layout.rows_of(k, A) for k, A in enumerate(factors)))
+    weights, factors = _unit_rows(layout, np.abs(weights), factors)
+    return State(layout.group.broadcast(weights), tuple(factors))
 
 
 def usable(problem: Problem, state: State) -> State:
@@ -131,14 +158,14 @@ def usable(problem: Problem, state: State) -> State:
     if not term.observed.loss.positive or state.loss < 1e-6:
         return state
     # From a rate near zero, Newton's steps would only double it.
-    lifted = list(state.factors)
+    lifted = [A.copy() for A in state.factors]
     for mode in problem.modes:
         A = np.maximum(lifted[mode], LIFT / math.sqrt(term.layout.shape[mode]))
         if term.missing:
             A[term.missing.is_empty(mode)[term.layout.box[mode]]] = 0
         lifted[mode] = A
     weights = np.maximum(state.weights, LIFT * state.weights.max())
-    other = feasible_state(problem, model_of(term, State(weights, tuple(lifted))))
+    other = feasible_rows(problem, weights, lifted)
     return min(state, assessed(problem, other), key=lambda each: each.loss)
 
 

@@ -16,8 +16,6 @@ from parcpd.base.types import Array
 from parcpd.data.create import as_tensor
 from parcpd.data.observed import Observed
 from parcpd.kernels.khatri_rao import hadamard
-from parcpd.parallel.grid import Grid
-from parcpd.parallel.group import ALONE
 from parcpd.terms.least_squares import LeastSquares, Probe, dense_sweep_work
 from parcpd.terms.tucker import Tucker
 
@@ -26,7 +24,7 @@ class Compressed(LeastSquares):
     def __init__(self, tucker: Tucker, dtype: DTypeLike | None = None) -> None:
         super().__init__(Observed(as_tensor(tucker.core)), dtype)
         self.tucker, self.bases = tucker, tucker.bases
-        self.layout = Grid(ALONE, tuple(len(basis) for basis in self.bases))
+        self.layout = tucker.layout
         self._projections: dict[int, tuple[Array, Array]] = {}
 
     def _in_float32(self) -> LeastSquares:

@@ -67,7 +67,7 @@ class RowWise(Incomplete):
 
     def __init__(self, observed: Observed) -> None:
         super().__init__(observed)
-        self.mask_tree = MaskTree(self.missing.observed(), self.block.tree_type)
+        self.mask_tree = self.missing.mask_tree(self.block.tree_type)
         self.pairs: dict[int, tuple[Probe, Array]] = {}
         self.last: System | None = None
 

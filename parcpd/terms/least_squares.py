@@ -116,7 +116,7 @@ class LeastSquares:
         has_room = float32_copy_bytes(largest_block(tensor.shape, tensor.grid), rank) > 0
         in_range = tensor.dtype == np.float64 and 1e-10 < self.norm < 1e10
         is_worth_it = tensor.size * rank >= FLOAT32_FROM and not self.is_rough
-        return in_range and is_worth_it and has_room
+        return in_range and is_worth_it and has_room and tensor.storage != "streamed"
 
     @cached_property
     def in_float32(self) -> LeastSquares:
@@ -135,7 +135,7 @@ class LeastSquares:
         return dense_sweep_work(self.tensor.shape, rank)
 
     def singular_vectors(self, mode: int, count: int, rng: np.random.Generator) -> Array:
-        """Collective: at most `count` leading left singular vectors of that mode's unfolding."""
+        """Collective: this process's rows of an unfolding's leading left singular vectors."""
         return leading_vectors(self.observed, self.block, mode, count, rng)
 
     def begin(self, weights: Array, factors: Sequence[Array], across_sweeps: bool) -> None:

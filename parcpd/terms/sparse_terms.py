@@ -62,7 +62,7 @@ class SparseLeastSquares(LeastSquares):
         return sparse_sweep_work(self.tensor.shape, self.observed.tensor.nonzeros, rank, False)
 
     def singular_vectors(self, mode: int, count: int, rng: np.random.Generator) -> Array:
-        return leading_vectors_of(self.observed, mode, count, rng)
+        return self.layout.rows_of(mode, leading_vectors_of(self.observed, mode, count, rng))
 
     def mttkrp(self, mode: int, matrices: Sequence[Array]) -> Array:
         """In memory that the next call reuses."""

@@ -12,6 +12,7 @@ from parcpd.base.partition import largest_block, windows
 from parcpd.base.types import Array
 from parcpd.data.blocks import Block
 from parcpd.data.observed import Observed
+from parcpd.parallel.long_rows import drawn_rows, orthonormal
 
 EXACT_UP_TO = 1024  # rows; longer modes take subspace iteration
 OVERSAMPLING, ITERATIONS, SETTLED = 10, 8, 1e-6
@@ -22,19 +23,23 @@ PIECE_ENTRIES = 1 << 19
 def leading_vectors(
     data: Observed, entries: Block, mode: int, count: int, rng: np.random.Generator
 ) -> Array:
-    """At most `count` left singular vectors of the unfolding, whole on every process.
+    """At most `count` left singular vectors of the unfolding: this process's rows of them.
 
     Those whose singular value is rounding are left out, as their directions are arbitrary.
     """
-    length, width = data.layout.shape[mode], count + OVERSAMPLING
-    columns = math.prod(data.layout.shape) // length
+    layout, width = data.layout, count + OVERSAMPLING
+    length = layout.shape[mode]
+    columns = math.prod(layout.shape) // length
     if length <= max(EXACT_UP_TO, width) and length <= 4 * columns:
-        values, vectors = np.linalg.eigh(_gram(data, entries, mode))
+        values, rotation = np.linalg.eigh(_gram(data, entries, mode))
+        basis = None
     else:
-        start = rng.standard_normal((length, min(width, columns, length)))
-        values, vectors = _iterated(data, entries, mode, count, start)
-    vectors = vectors[:, values > NEGLIGIBLE * values[-1]]
-    return data.layout.group.broadcast(vectors[:, ::-1][:, :count])
+        width = min(width, columns, length)
+        values, rotation, basis = _iterated(data, entries, mode, count, width, rng)
+    leading = layout.group.broadcast(
+        rotation[:, values > NEGLIGIBLE * values[-1]][:, ::-1][:, :count]
+    )
+    return layout.rows_of(mode, leading) if basis is None else basis @ leading
 
 
 def _gram(data: Observed, entries: Block, mode: int) -> Array:
@@ -52,23 +57,24 @@ def _gram(data: Observed, entries: Block, mode: int) -> Array:
 
 
 def _iterated(
-    data: Observed, entries: Block, mode: int, count: int, image: Array
-) -> tuple[Array, Array]:
-    """The leading eigenvalues and eigenvectors of that matrix, by subspace iteration."""
+    data: Observed, entries: Block, mode: int, count: int, width: int, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """That matrix's leading eigenvalues, and its eigenvectors in a basis, by subspace iteration."""
     layout, previous = data.layout, 0.0
+    image = drawn_rows(layout, mode, width, rng.standard_normal)
     for _ in range(ITERATIONS):
-        basis = np.linalg.qr(image).Q
-        rows = basis[layout.box[mode]]
-        image = np.zeros(rows.shape)
+        basis = image  # which frees the last before the next is made
+        basis = orthonormal(layout, mode, basis)
+        image = np.zeros(basis.shape)
         for piece in _pieces(data, entries, mode, basis.shape[1]):
-            image += host_product(piece, layout.inner(mode, piece, rows))
-        image = layout.all_rows(mode, layout.slabs[mode].sum(image))
-        values, rotation = np.linalg.eigh(basis.T @ image)
+            image += host_product(piece, layout.inner(mode, piece, basis))
+        image = layout.slabs[mode].sum(image)
+        values, rotation = np.linalg.eigh(layout.inner(mode, basis, image))
         captured = layout.group.broadcast(values[-count:].sum())
         if captured - previous <= SETTLED * captured:
             break
         previous = captured
-    return values, basis @ rotation
+    return values, rotation, basis
 
 
 def _pieces(data: Observed, entries: Block, mode: int, least_height: int) -> Iterator[Array]:

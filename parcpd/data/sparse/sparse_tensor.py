@@ -146,8 +146,9 @@ def _local(indices: Array, rows: Any, length: int) -> Array:
     return padded(places, indices)
 
 
-def check_storage(storage: Any, unlisted: Any) -> None:
-    for name, value, choices in ("storage", storage, STORAGES), ("unlisted", unlisted, UNLISTED):
+def check_storage(storage: Any, unlisted: Any, *others: str) -> None:
+    storages = (*STORAGES, *others)
+    for name, value, choices in ("storage", storage, storages), ("unlisted", unlisted, UNLISTED):
         if value is not None and not (isinstance(value, str) and value in choices):
             raise InputError(f"{name} must be {' or '.join(map(repr, choices))}; got {value!r}")
 

@@ -80,6 +80,7 @@ def arrays(source: Source) -> list[Stored]:
         dtype=np.result_type(*{working_dtype(header.dtype) for header in headers}),
         axes=tuple(axes),
         by_block=True,
+        chunks=first.chunks and ((1, *first.chunks) if mode is None else first.chunks),
         files=(*files, *(file for header in headers for file in header.files)),
         spare=max(header.spare for header in headers),
         variable=source.variable,

@@ -77,7 +77,7 @@ def plan_passes(
     order = len(shape)
     choices = [
         [
-            _best_pass(shape, fortran, itemsize, rank, first, count, on_gpu)
+            best_pass(shape, fortran, itemsize, rank, first, count, on_gpu)
             for count in range(1, order)
         ]
         for first in range(order)
@@ -134,7 +134,7 @@ def _cheapest_cycle(costs: np.ndarray) -> list[int]:
     return picks.tolist()
 
 
-def _best_pass(
+def best_pass(
     shape: tuple[int, ...],
     fortran: bool,
     itemsize: int,

@@ -82,9 +82,7 @@ class DimensionTree:
         while path and not (mode in path[-1].kept and path[-1].is_current(matrices)):
             path.pop()
         if not path:
-            layout = self.block.shape, self.fortran, self.dtype.itemsize
-            step = plan_passes(*layout, rank, self.across_sweeps, self.on_gpu)[mode]
-            path.append(self._make_pass(step, matrices, rank))
+            path.append(self._make_pass(self._planned(mode, rank), matrices, rank))
         while len(path[-1].kept) > 1:
             path.append(self._narrow(path[-1], mode, matrices))
         return path[-1].values
@@ -104,6 +102,10 @@ class DimensionTree:
             return np.einsum("sir,ir->sr", pages[part] @ right, left)
 
         return np.concatenate(in_parts(products, len(values), values.size * rank // 8))
+
+    def _planned(self, mode: int, rank: int) -> Pass:
+        layout = self.block.shape, self.fortran, self.dtype.itemsize
+        return plan_passes(*layout, rank, self.across_sweeps, self.on_gpu)[mode]
 
     def stored(self, modes: Sequence[int]) -> list[int]:
         """`modes` from the slowest in memory to the fastest."""

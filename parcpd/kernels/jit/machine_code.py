@@ -5,8 +5,9 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import os
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from parcpd.kernels.jit.cpu import Cpu
 from parcpd.kernels.jit.signature import CheckedFunction, Signature
 
 DIGEST_BYTES = 32
+LONGEST_WAIT = 10  # seconds; a kernel compiles in under two, so the lock's owner has died
 _engines: list[Any] = []  # each owns the memory of a function's code
 
 
@@ -68,13 +70,40 @@ def _object_code(
 
     recipe = repr((llvmlite.__version__, emit.__qualname__, emit.__module__, cpu, variant))
     path = _folder() / hashlib.sha256(_sources() + recipe.encode()).hexdigest()
-    code = _read(path)
-    if code is None:
-        kernel = Kernel(cpu, signature)
-        emit(kernel, *variant)
-        code = kernel.compile(target_machine(cpu))
-        _write(path, code)
+    if code := _read(path):
+        return code
+    with _turn_to_compile(path):
+        if not (code := _read(path)):
+            kernel = Kernel(cpu, signature)
+            emit(kernel, *variant)
+            _write(path, code := kernel.compile(target_machine(cpu)))
     return code
+
+
+@contextmanager
+def _turn_to_compile(path: Path) -> Iterator[None]:
+    """Of the processes that share the cache, one compiles while the others wait for its file.
+
+    The lock is a folder, as making one is atomic on every file system.
+    """
+    lock, deadline = path.with_suffix(".lock"), time.monotonic() + LONGEST_WAIT
+    with suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        pause = 0.005
+        while not _made(lock) and time.monotonic() < deadline and not path.exists():
+            time.sleep(pause := min(1.5 * pause, 0.5))
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            lock.rmdir()
+
+
+def _made(folder: Path) -> bool:
+    with suppress(FileExistsError):
+        folder.mkdir()
+        return True
+    return False
 
 
 def target_machine(cpu: Cpu) -> Any:
@@ -116,7 +145,6 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, code: bytes) -> None:
-    with suppress(OSError, InputError):  # without a writable home, each run compiles for itself
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with replacing(path) as temporary:
-            temporary.write_bytes(hashlib.sha256(code).digest() + code)
+    # Without a writable home, each run compiles for itself.
+    with suppress(OSError, InputError), replacing(path) as temporary:
+        temporary.write_bytes(hashlib.sha256(code).digest() + code)

@@ -1,0 +1,1 @@
+"""Tensors that stay in their files, and are read again in each pass."""
