@@ -12,6 +12,7 @@ import parcpd
 from parcpd import Axis, InputError
 from parcpd.io import stored
 from parcpd.io.formats import hdf5, zarr_store
+from parcpd.parallel.group import Neighbours, group_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 equal = np.testing.assert_array_equal
@@ -136,3 +137,12 @@ def test_matlab_4_struct_arrays_and_matrix_text(folder):
             part.attrs["MATLAB_class"] = np.bytes_("double")
         file.create_dataset("trial/X", data=[[part.ref] for part in parts], dtype=h5py.ref_dtype)
     equal(parcpd.load(folder / "x.mat", "trial{2}.X", format="mat73").block, 2 * ARRAY)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_processes_on_several_nodes_share_out_a_contiguous_file(folder, monkeypatch, order):
+    array = np.array(np.random.default_rng(0).random((9, 14, 8)), order=order)
+    on_root(lambda: np.save(folder / "x.npy", array))
+    monkeypatch.setitem(vars(group_of()), "neighbours", Neighbours(1, 1, 0))
+    monkeypatch.setattr(stored, "WINDOW_ENTRIES", 200)
+    equal(whole(parcpd.load(folder / "x.npy", grid=(1, WORLD.size, 1))), array)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from parcpd.data.tensor import Tensor
 from parcpd.io.bands import Band, blank
 from parcpd.io.contents import arrays_of, choose, reading_source
 from parcpd.io.selection import Selection, narrowed
-from parcpd.io.stored import Header, Source, Stored, require_room, runs
+from parcpd.io.stored import Header, Source, Stored, require_room, runs, shortest_read
 from parcpd.kernels.buffers import aligned_empty
 from parcpd.parallel.grid import Grid
 from parcpd.parallel.memory import INTERPRETER_BYTES, require_memory
@@ -57,6 +57,10 @@ class BlockReader:
         require_memory(group, block_bytes + header.spare, f"reading {self.source.path}")
         with group.sharing_failure():
             block = aligned_empty(layout.block_shape, dtype, header.fortran)
+        spans_nodes = group.broadcast(group.neighbours.on_node < group.size)
+        if spans_nodes and not header.chunks:  # within a node, the page cache reads a page once
+            run = shortest_read(header.shape, header.dtype.itemsize, header.fortran)
+            header = replace(header, chunks=run)
         if header.times_read(self.selection, layout.dims) > TIMES_READ:
             read_tiles(layout, header.tile_spans(self.selection), self.read, block)
         else:

@@ -27,6 +27,7 @@ from parcpd.model.axis import Axis
 from parcpd.parallel.group import Group
 from parcpd.parallel.memory import memory_for_one_process
 
+READ_BYTES = 1 << 16  # HDF5's buffer, and about what Linux reads around a page
 PICKLED = "it holds pickled objects, which parcpd never loads"
 
 
@@ -170,6 +171,15 @@ class Listed(Stored):
             inside &= (between == 0) & (place >= 0) & (place < len(span))
             places.append(place)
         return Entries(places, self.values).chosen(inside)
+
+
+def shortest_read(shape: Shape, itemsize: int, fortran: bool = False) -> Shape:
+    """As a chunk, the part of a contiguous array that a buffer or a file system reads at least."""
+    sides, room = [1] * len(shape), READ_BYTES // max(1, itemsize)
+    for mode in range(len(shape))[:: 1 if fortran else -1]:
+        sides[mode] = max(1, min(shape[mode], room))
+        room //= max(1, shape[mode])
+    return tuple(sides)
 
 
 def require_room(size: float) -> None:

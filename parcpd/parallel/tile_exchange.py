@@ -1,17 +1,17 @@
 """Moving a tensor between the processes' blocks and a file's tiles, so that each has one handler.
 
-The tiles are dealt out in turn. In each round, every process handles one, or none at the end.
+Each process has a run of the tiles, and handles one of them in each round. The tiles of a round
+then lie all over the tensor, so that every block takes an even part.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import batched, product
 
 import numpy as np
 
-from parcpd.base.partition import box_shape, overlap, shifted
+from parcpd.base.partition import box_shape, overlap, share, shifted
 from parcpd.base.progress import in_steps
 from parcpd.base.types import Array, Box
 from parcpd.parallel.grid import Grid
@@ -45,12 +45,20 @@ def _rounds(grid: Grid, spans: Spans, step: str) -> Iterator[tuple[Box, list[Box
     """This process's tile; each process's part of it; and the part of each one's in this block."""
     group, nothing = grid.group, (slice(0, 0),) * len(spans)
     blocks = [grid.box_of(process) for process in range(group.size)]
-    count = math.ceil(math.prod(map(len, spans)) / group.size)
-    for dealt in in_steps(step, batched(product(*spans), group.size, strict=False), count):
-        tiles = [*dealt, *[nothing] * (group.size - len(dealt))]
+    counts = tuple(map(len, spans))
+    numbers = [
+        range(math.prod(counts))[share(math.prod(counts), group.size, process)]
+        for process in range(group.size)
+    ]
+
+    def tile(number: int) -> Box:
+        return tuple(own[k] for own, k in zip(spans, np.unravel_index(number, counts), strict=True))
+
+    for turn in in_steps(step, range(len(numbers[0])), len(numbers[0])):
+        tiles = [tile(own[turn]) if turn < len(own) else nothing for own in numbers]
         own = tiles[group.index]
         in_tile = [shifted(overlap(own, block), own, -1) for block in blocks]
-        yield own, in_tile, [shifted(overlap(tile, grid.box), grid.box, -1) for tile in tiles]
+        yield own, in_tile, [shifted(overlap(each, grid.box), grid.box, -1) for each in tiles]
 
 
 def _move(grid: Grid, source: Array, sent: list[Box], target: Array, received: list[Box]) -> None:

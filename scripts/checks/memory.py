@@ -12,6 +12,7 @@ CASES = {
     ((400, 400, 400), 64, "float32"): (2, 8),
     ((100, 100, 100, 100), 12, "float64"): (2, 5, 16),
     ((20000, 80, 50), 10, "float64"): (2, 13),
+    ((1_000_000, 8, 6), 10, "float64"): (8,),
     ((600, 300, 200), 32, "float64"): (4,),
 }
 ALLOWED = 0.15
@@ -22,8 +23,9 @@ def main():
         for (shape, rank, dtype), counts in CASES.items():
             run(f"generate x.npy --shape {listed(shape)} -r {rank} --noise 0.1 --dtype {dtype}", 2)
             for count in counts:
-                planned = parcpd.plan(shape, rank, count, dtype=dtype).memory_bytes / 1e6
                 for method in "als", "auto":
+                    plan = parcpd.plan(shape, rank, count, dtype=dtype, method=method, n_starts=1)
+                    planned = plan.memory_bytes / 1e6
                     line = (
                         f"fit x.npy -r {rank} --method {method} --max-sweeps 4 --starts 1 -o m.npz"
                     )

@@ -17,7 +17,7 @@ from parcpd.io.formats.cf_axes import Variable, axis_along, coordinate_names
 from parcpd.io.formats.cf_packing import unpacked
 from parcpd.io.formats.netcdf_header import classic_size
 from parcpd.io.registry import module_of
-from parcpd.io.stored import Source, Stored, Tiled
+from parcpd.io.stored import Source, Stored, Tiled, shortest_read
 from parcpd.model.axis import Axis
 
 
@@ -63,7 +63,9 @@ def _stored(variable: Any) -> Tiled:
         shape=variable.shape,
         dtype=np.result_type(variable.dtype, *_packing_types(variable)),
         axes=tuple(_axis(dimension, others) for dimension in variable.get_dims()),
-        chunks=tuple(chunks) if isinstance(chunks, list) else None,
+        chunks=tuple(chunks)
+        if isinstance(chunks, list)
+        else shortest_read(variable.shape, np.dtype(variable.dtype).itemsize),
         read=variable.__getitem__,
         by_block=True,
     )
