@@ -73,9 +73,18 @@ def windows(shape: Shape, limit: int = WINDOW_ENTRIES, strides: Shape = ()) -> I
 
     `strides`, in entries, describe storage that is not contiguous in C order.
     """
+    return tiles(tuple(slice(0, length) for length in shape), window_sides(shape, limit, strides))
+
+
+def window_sides(shape: Shape, limit: int = WINDOW_ENTRIES, strides: Shape = ()) -> list[int]:
     strides = strides or tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    tile = [max(1, limit // max(1, abs(stride))) for stride in strides]
-    return tiles(tuple(slice(0, length) for length in shape), tile)
+    return [max(1, limit // max(1, abs(stride))) for stride in strides]
+
+
+def regular_spans(shape: Shape, sides: Sequence[int]) -> list[list[slice]]:
+    """For each mode, the spans of a regular tiling."""
+    lengths = zip(shape, sides, strict=True)
+    return [[box[0] for box in tiles((slice(0, length),), [side])] for length, side in lengths]
 
 
 def stored_windows(block: Any, limit: int = WINDOW_ENTRIES) -> Iterator[Box]:

@@ -7,17 +7,17 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from parcpd.base.errors import FileError, InputError
 from parcpd.base.files import PathLike, allocate, replacing
-from parcpd.base.partition import windows
-from parcpd.base.types import Array
+from parcpd.base.partition import regular_spans, shifted, window_sides, windows
+from parcpd.base.types import Array, Box
 from parcpd.parallel.grid import Grid
 from parcpd.parallel.group import Group
 from parcpd.parallel.runtime import mpi
+from parcpd.parallel.tile_exchange import write_tiles
 
 
 @contextmanager
@@ -65,52 +65,59 @@ def write_blocks(
     `encode` turns entries into as many items of one size.
     """
     group, step = grid.group, -1 if fortran else 1
-    stored_shape = block.shape[::step]
     width = encode(np.empty(0, block.dtype)).itemsize
     # The room is claimed first: a write that fails inside MPI can leave the others waiting.
     write_alone(group, lambda: allocate(path, offset + math.prod(grid.shape) * width))
-    own_windows = list(windows(stored_shape))
-    parts = (block[window[::-1]].T if fortran else block[window] for window in own_windows)
-    pieces = (encode(np.ascontiguousarray(part)) for part in parts)
+
+    def write(run: Box, values: Array) -> None:
+        first = 0
+        for span, length in zip(run[::step], grid.shape[::step], strict=True):
+            first = first * length + span.start
+        items = encode(np.ascontiguousarray(values.T if fortran else values))
+        put(offset + first * width, items.reshape(-1).view(np.uint8))
+
+    with _opened(group, path) as put:
+        # Strided writes make MPI read and rewrite the gaps, so each process writes whole runs.
+        if math.prod(grid.dims[::step][1:]) > 1:
+            sides = window_sides(grid.shape[::step])[::step]
+            write_tiles(grid, regular_spans(grid.shape, sides), write, block)
+            return
+        with group.sharing_failure():
+            for window in windows(block.shape[::step]):
+                write(shifted(window[::step], grid.box), block[window[::step]])
+
+
+@contextmanager
+def _opened(group: Group, path: Path) -> Iterator[Callable[[int, Array], None]]:
+    """Collective: a function that puts bytes at an offset. One process needs no MPI for it."""
     if group.size == 1:
-        return write_alone(group, lambda: _write_in_order(path, offset, pieces))
+        with explaining_disk(), open(path, "r+b") as own:
 
-    MPI, rounds = mpi(), max(group.all_gather(len(own_windows)))
-    element = layout = MPI.BYTE.Create_contiguous(width).Commit()
-    if block.size:  # Open MPI refuses an empty subarray
-        starts = [span.start for span in grid.box[::step]]
-        layout = element.Create_subarray(grid.shape[::step], stored_shape, starts).Commit()
-    with group.sharing_failure(), ExitStack() as cleanup:
-        cleanup.callback(element.free)
-        cleanup.callback(layout.free)
-        try:
-            file = MPI.File.Open(group.comm, str(path), MPI.MODE_RDWR)
-            cleanup.callback(file.Close)
-            file.Set_view(offset, element, layout)
-            _write_in_step(file, element, pieces, rounds)
-        except MPI.Exception as error:
-            raise InputError(error.Get_error_string().splitlines()[-1]) from error
+            def put_alone(offset: int, data: Array) -> None:
+                own.seek(offset)
+                own.write(data.data)
 
+            yield put_alone
+        return
 
-def _write_in_order(path: Path, offset: int, pieces: Iterator[Array]) -> None:
-    """One process needs no MPI library."""
-    with open(path, "r+b") as file:
-        file.seek(offset)
-        file.writelines(piece.reshape(-1).view(np.uint8).data for piece in pieces)
+    def put(offset: int, data: Array) -> None:
+        with _explaining_mpi():
+            file.Write_at(offset, data, status := mpi().Status())
+        if status.Get_count() != data.size:
+            raise InputError("a write was cut short; is the disk full?")
 
-
-def _write_in_step(file: Any, element: Any, pieces: Iterator[Array], rounds: int) -> None:
-    """Write collectively, which lets MPI merge the processes' strided pieces without locks.
-
-    Every process must join each round, so one that has finished or failed writes nothing in it.
-    """
-    nothing, status = np.empty(0, np.uint8), mpi().Status()
+    with group.sharing_failure(), _explaining_mpi():
+        file = mpi().File.Open(group.comm, str(path), mpi().MODE_RDWR)
     try:
-        for piece in pieces:
-            rounds -= 1
-            file.Write_all([piece, piece.size, element], status)
-            if status.Get_count(element) != piece.size:
-                raise InputError("a write was cut short; is the disk full?")
+        yield put
     finally:
-        for _ in range(rounds):
-            file.Write_all([nothing, 0, element])
+        with group.sharing_failure(), _explaining_mpi():
+            file.Close()
+
+
+@contextmanager
+def _explaining_mpi() -> Iterator[None]:
+    try:
+        yield
+    except mpi().Exception as error:
+        raise InputError(error.Get_error_string().splitlines()[-1]) from error

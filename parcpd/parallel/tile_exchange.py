@@ -52,7 +52,9 @@ def _rounds(grid: Grid, spans: Spans, step: str) -> Iterator[tuple[Box, list[Box
     ]
 
     def tile(number: int) -> Box:
-        return tuple(own[k] for own, k in zip(spans, np.unravel_index(number, counts), strict=True))
+        return tuple(
+            own[int(k)] for own, k in zip(spans, np.unravel_index(number, counts), strict=True)
+        )
 
     for turn in in_steps(step, range(len(numbers[0])), len(numbers[0])):
         tiles = [tile(own[turn]) if turn < len(own) else nothing for own in numbers]

@@ -14,7 +14,7 @@ import zarr
 
 from parcpd.base.arithmetic import ceil_div
 from parcpd.base.errors import InputError
-from parcpd.base.partition import tiles
+from parcpd.base.partition import regular_spans
 from parcpd.base.types import Array, Box
 from parcpd.data.tensor import Tensor
 from parcpd.io.formats.cf_axes import (
@@ -90,9 +90,7 @@ def write(path: Path, tensor: Tensor) -> None:
         with explaining_disk():
             array[chunk] = values
 
-    lengths = zip(tensor.shape, chunks, strict=True)
-    spans = [[box[0] for box in tiles((slice(0, n),), [step])] for n, step in lengths]
-    write_tiles(tensor.layout, spans, write_chunk, tensor.block)
+    write_tiles(tensor.layout, regular_spans(tensor.shape, chunks), write_chunk, tensor.block)
 
 
 def _stored(name: str, item: Any, found: dict[str, Any]) -> Stored:
