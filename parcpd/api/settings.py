@@ -151,6 +151,7 @@ def method_needs(method: Any, starts: int | None) -> dict[str, Any]:
     return {
         "starts": starts or 1,
         "searches": method == "auto",
+        "adds_starts": method == "auto" and starts is None,
         "spectral": method not in ("als", "opt", Hybrid(0)),
         "stacked_copies": 4 * PAIRS + 8 if method == "opt" else 0,
     }

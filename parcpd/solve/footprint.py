@@ -45,7 +45,8 @@ class Footprint:
     itemsize: int
     rank: int
     starts: int = 1
-    searches: bool = False  # it may add starts, and a float32 copy of a small block
+    searches: bool = False  # it may add a float32 copy of a small block
+    adds_starts: bool = False  # as many as it sees fit
     spectral: bool = False  # it has AMDM sweeps
     stacked_copies: int = 0  # of all the factors, that the method remembers
     incomplete: bool = False
@@ -107,7 +108,7 @@ class Footprint:
         factors = 8 * rank * (copies * sum(block) + whole * sum(self.shape))
         factors += 8 * SLICE_COUNTS * sum(self.shape) * self.incomplete
         waiting: float = (self.starts - 1) * start_bytes(block, rank)
-        if self.searches:
+        if self.adds_starts:
             waiting = max(waiting, min(32 * start_bytes(block, rank), STARTS_BYTES))
             waiting = max(waiting, start_bytes(block, rank))
         held = INTERPRETER_BYTES + squares + factors + waiting + self._row_system_bytes(block)

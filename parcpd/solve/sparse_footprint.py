@@ -28,7 +28,7 @@ class SparseFootprint(Footprint):
         index_bytes = sum(2 if length <= 1 << 16 else 4 for length in self.rows)
         for_entry = (order + 1) * self.itemsize + order * index_bytes + SORTING_BYTES
         copies = (
-            5 + 2 * self.spectral + self.stacked_copies + 3 * (self.starts - 1 or self.searches)
+            5 + 2 * self.spectral + self.stacked_copies + 3 * (self.starts - 1 or self.adds_starts)
         )
         factors = 8 * rank * (copies * sum(self.rows) + WHOLE_COPIES * sum(self.shape))
         longest = max(self.shape if self.gathers_rows else self.rows)

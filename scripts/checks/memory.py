@@ -23,9 +23,9 @@ def main():
         for (shape, rank, dtype), counts in CASES.items():
             run(f"generate x.npy --shape {listed(shape)} -r {rank} --noise 0.1 --dtype {dtype}", 2)
             for count in counts:
+                # A core spares `auto` the starts on the tensor, which its own plan must allow for.
+                planned = parcpd.plan(shape, rank, count, dtype=dtype).memory_bytes / 1e6
                 for method in "als", "auto":
-                    plan = parcpd.plan(shape, rank, count, dtype=dtype, method=method, n_starts=1)
-                    planned = plan.memory_bytes / 1e6
                     line = (
                         f"fit x.npy -r {rank} --method {method} --max-sweeps 4 --starts 1 -o m.npz"
                     )
