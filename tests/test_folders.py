@@ -113,3 +113,23 @@ def test_a_band_is_missing(folder, table):
     equal(whole(parcpd.load(path, **tensor.read_options)), whole(tensor))
     with pytest.raises(InputError, match="run has none"):
         parcpd.load(path, modes=names, bands=[("run", "ex", 2)])
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (lambda data: data.assign_coords(time=data.time - np.timedelta64(2, "D")), None),
+        (lambda data: data, "dates of 0.nc and 1.nc overlap"),
+        (lambda data: data.rename("salt"), "1.nc holds 'salt', but 0.nc holds 'x'"),
+        (lambda data: data.assign_coords(t=data.t.assign_attrs(units="min")), "t is in 'min'"),
+    ],
+)
+def test_joined_files_must_belong_together(folder, second, message):
+    axes = {"time": pd.date_range("2024-01-30", periods=2), "t": ("t", [1, 2], {"units": "s"})}
+    data = xarray.DataArray(np.eye(2), axes, ["time", "t"], "x")
+    on_root(lambda: [d.to_netcdf(folder / f"{k}.nc") for k, d in enumerate([data, second(data)])])
+    if message:
+        with pytest.raises(InputError, match=message):
+            parcpd.load(folder, concat="time")
+    else:
+        assert parcpd.load(folder, concat="time").axes[0].labels[:2] == ["2024-01-28", "2024-01-29"]

@@ -144,3 +144,16 @@ def test_other_calls_work_or_say_why_not(folder):
     ):
         with pytest.raises(InputError, match="streamed from its file"):
             call()
+
+
+def test_a_file_that_has_changed_is_refused(folder):
+    X = parcpd.load(stored(folder, ARRAY), storage="streamed")
+    stored(folder, 3 * ARRAY[1:])
+    with pytest.raises(InputError, match="has changed since it was loaded"):
+        parcpd.cp(X, 2)
+
+
+def test_a_mask_is_streamed_with_its_tensor(folder):
+    on_root(lambda: np.save(folder / "mask.npy", DRAWN < 0.9))
+    options = {"mask": folder / "mask.npy", "method": "als", "max_sweeps": 3}
+    assert assert_same_fit(stored(folder, ARRAY), 3, **options).missing == (DRAWN >= 0.9).sum()

@@ -102,7 +102,13 @@ def require_feasible(observed: Observed, settings: Settings) -> None:
     method = settings.options.method
     if observed.missing and isinstance(method, Mahalanobis) and method.correlated:
         raise InputError("with missing entries, a Mahalanobis metric must be diagonal")
-    settings.footprint(observed).require(observed.layout.group, observed.layout.dims)
+    try:
+        settings.footprint(observed).require(observed.layout.group, observed.layout.dims)
+    except InputError as error:
+        tensor = observed.tensor
+        if tensor.storage == "dense" and tensor.source and tensor.size > COPIED_ENTRIES:
+            raise InputError(f"{error}. Or try storage='streamed' (--storage streamed)") from None
+        raise
     if observed.loss.domain:
         criterion_of(observed)
 

@@ -91,6 +91,7 @@ class BlockReader:
         chunks = header.chunks or (1,) * len(own)
         file = FileBlock(layout.block_shape, dtype, header.fortran, read, chunks, spans)
         tensor = StreamedTensor(layout, file)
+        tensor.remember_files([file.absolute() for file in header.files or [self.source.path]])
         weakref.finalize(self, self.source.closing.pop_all().close)
         return tensor
 

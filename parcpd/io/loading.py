@@ -47,7 +47,6 @@ from parcpd.parallel.memory import has_memory
 
 WORTH_STREAMING = 64e6  # bytes; the tiles of a smaller block would take as much
 MOST_STREAMED = 10e12  # by one process; a single pass then takes hours
-SPARE_IN_BOUND = 100e6  # by which the README's bound is above the least that a fit takes
 
 
 def load(
@@ -185,9 +184,15 @@ def load_like(
     def selecting(header: Header) -> Selection:
         return mask_selection(tensor, header.shape, what)
 
-    options = {"storage": None if tensor.storage == "streamed" else "dense"}
-    mask = _read(tensor.layout.group, path, options, selecting, tensor.grid, dtype)[0]
-    return mask.dense() if mask.storage == "sparse" else mask
+    group, options = tensor.layout.group, {"storage": "dense"}
+    if tensor.storage == "streamed" and group.from_root(lambda: _is_read_by_block(path)):
+        options = {"storage": "streamed"}
+    return _read(group, path, options, selecting, tensor.grid, dtype)[0]
+
+
+def _is_read_by_block(path: PathLike) -> bool:
+    with (source := source_of(path)).closing, reading_source(source):
+        return choose(arrays_of(source), None).by_block
 
 
 def small_npy(path: PathLike, entries: int) -> Array | None:
@@ -272,7 +277,7 @@ def _dense(group: Group, reader: BlockReader, grid: Any, dtype: np.dtype, device
         and header.by_block
         and WORTH_STREAMING < size <= MOST_STREAMED
     )
-    if may_stream and not has_memory(group, low_rank_bytes(size) - SPARE_IN_BOUND):
+    if may_stream and not has_memory(group, low_rank_bytes(size)):
         storage, total = "streamed", size_text(math.prod(layout.shape) * dtype.itemsize)
         group.warn(
             [f"the tensor ({total}) does not fit in memory, so it is streamed from its file"]

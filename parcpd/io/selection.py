@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Sequence
 from operator import index
 from typing import Any
 
+import numpy as np
+
 from parcpd.base.errors import InputError
 from parcpd.base.text import shape_text
 from parcpd.base.types import Array, Shape
-from parcpd.model.axis import Axis
+from parcpd.model.axis import ROUNDING, Axis
 
 Selection = tuple[Sequence[int], ...]  # ascending indices for each mode: a range or a list
-DATE = re.compile(r"\d{4}-\d\d(-\d\d.*)?")
+DATE = re.compile(r"\d{4}-\d\d(?:-\d\d(?:[T ]\d\d(?::\d\d(?!\d)(?:\.\d+)?){0,2})?)?")
+DECIMAL = re.compile(r"[-+]?\d+\.\d*")
+END = re.compile(rf":\s*({DATE.pattern}(?=\s*(?::|$))|[^:]*)")  # a time has colons of its own
 
 
 def everything(shape: Shape) -> Selection:
@@ -50,20 +54,39 @@ def by_position(
     """With indices for the labels and dates. A slice includes the label at its end."""
 
     def position(mode: int, end: Any, is_stop: bool) -> Any:
-        if not isinstance(end, str):
-            return end
         axis = axes[mode].take(kept[mode]) if mode < len(axes) else Axis()
-        if axis.dates and DATE.fullmatch(end) and axis.labels == sorted(axis.labels or ()):
-            cut = [label[: len(end)] for label in axis.labels or ()]
-            return (bisect_right if is_stop else bisect_left)(cut, end)
-        if end not in (axis.labels or ()):
-            raise InputError(f"select names {end!r}, but mode {mode} has no such label")
-        return (axis.labels or []).index(end) + is_stop
+        if isinstance(end, str):
+            return _place_of(end, axis, mode, is_stop)
+        if axis.dates and end is not None and max(len(kept[mode]), 999) < end <= 9999:
+            raise InputError(f"in select, {end} is an index; for the year, write {end}-01:{end}-12")
+        return end
 
     return tuple(
         slice(position(mode, span.start, False), position(mode, span.stop, True), span.step)
         for mode, span in enumerate(slices)
     )
+
+
+def _place_of(end: str, axis: Axis, mode: int, is_stop: bool) -> int:
+    """A date stands for the whole of its last unit, as 2024-01 does for January."""
+    if axis.dates and DATE.fullmatch(end):
+        try:
+            scale, limit = np.array(axis.labels, "datetime64"), np.datetime64(end) + is_stop
+        except ValueError as error:
+            raise InputError(f"select names {end!r}, which is no date") from error
+        before = scale < limit
+    elif end in (axis.labels or ()):
+        return (axis.labels or []).index(end) + is_stop
+    elif axis.values and DECIMAL.fullmatch(end):
+        scale = np.array(axis.values)
+        beyond = (scale - float(end)) * (1 if scale[0] <= scale[-1] else -1)
+        slack = ROUNDING * np.abs(scale).max()
+        before = beyond <= slack if is_stop else beyond < -slack
+    else:
+        raise InputError(f"select names {end!r}, but mode {mode} has no such label")
+    if (before[1:] > before[:-1]).any():
+        raise InputError(f"select names {end!r}, but mode {mode} is not in order; give indices")
+    return int(before.sum())
 
 
 def between(indices: Sequence[int], start: int, stop: int) -> tuple[slice, Sequence[int]]:
@@ -101,7 +124,7 @@ def cropped_axes(axes: Sequence[Axis], selection: Selection) -> tuple[Axis, ...]
 
 def _slice(part: Any) -> slice:
     if isinstance(part, str) and ":" in part:
-        part = slice(*(text.strip() or None for text in part.split(":")))
+        part = slice(*(text.strip() or None for text in END.findall(f":{part}")))
     span = slice(_end(part.start), _end(part.stop), part.step and index(_end(part.step)))
     if span.step is not None and span.step < 1:
         raise ValueError

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import json
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -13,7 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from parcpd.base.archive import pieces_of, write_archive
-from parcpd.base.errors import InputError
+from parcpd.base.errors import FitWarning, InputError
 from parcpd.base.files import PathLike, as_path, replacing
 from parcpd.base.stopwatch import counts_as
 from parcpd.base.types import Array, Shape
@@ -44,6 +45,9 @@ def save_model(path: PathLike, model: ModelParts) -> None:
     write = EXPORTS.get(Path(path).suffix.lower(), _write_npz)
     with replacing(path) as temporary:
         write(temporary, model)
+    if model.preprocessing and write in (_write_csv, _write_ktensor):
+        note = f"{path} has no place for the model's centring and scaling; .npz and .mat keep them"
+        warnings.warn(note, FitWarning, stacklevel=4)
 
 
 def save_scores(path: PathLike, axis: Axis, scores: Array) -> None:

@@ -132,7 +132,7 @@ class Footprint:
             )
             return columns_bytes * max(partial_entries(block, *pair) for pair in counts)
 
-        tiles = tile_bytes(self.itemsize) * (1 + self.incomplete / 2)
+        tiles = tile_bytes(self.itemsize) * (1.5 if self.incomplete or self.searches else 1)
         passes = max(self.other_work, partial(self.rank * self.itemsize))
         for_gaps = partial(8 * min(self._pairs, pairs_per_pass(block))) * self.row_systems
         return min(tiles, 3 * math.prod(block) * self.itemsize) + passes + for_gaps

@@ -49,7 +49,7 @@ class FileBlock:
     chunks: Shape
     spans: Callable[[int, slice, int], list[slice]]  # cuts a mode's span at multiples of a side
 
-    piece_scale = 8  # each read has a cost of its own
+    piece_scale = 2  # each read has a cost of its own
 
     @property
     def ndim(self) -> int:

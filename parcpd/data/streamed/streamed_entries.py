@@ -64,6 +64,7 @@ class StreamedGaps(MissingEntries):
 
 class Streamed(Observed):
     def __init__(self, tensor: StreamedTensor, mask: Tensor | Array | None = None) -> None:
+        tensor.require_unchanged()
         if mask is not None:
             tensor = tensor.masked(own_part(mask, tensor))
         self._is_masked = mask is not None

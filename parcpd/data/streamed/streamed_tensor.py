@@ -5,10 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from parcpd.base.errors import InputError
 from parcpd.base.partition import shifted
 from parcpd.base.types import Array, Box
 from parcpd.data.create import lay_out
@@ -26,9 +28,12 @@ class StreamedTensor(Tensor):
 
     storage = "streamed"
     block: Any
+    _files: Sequence[Path] = ()
+    _stamps: list[Any]
 
     def __init__(self, layout: Grid, block: FileBlock, axes: Sequence[Axis] = ()) -> None:
         self._place(layout, axes, None)
+        self._stamps = []
         self.device, began = "cpu", time.perf_counter()
         with sized_threads(layout.group), layout.group.sharing_failure():
             own = merged(
@@ -40,6 +45,20 @@ class StreamedTensor(Tensor):
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, storage='streamed')"
+
+    def remember_files(self, files: Sequence[Path]) -> None:
+        """Collective."""
+        self._files = files
+        self._stamps = self.layout.group.from_root(self._present_stamps)
+
+    def require_unchanged(self) -> None:
+        """Collective. The norm, and so every error, would be that of other data."""
+        if self.layout.group.from_root(self._present_stamps) != self._stamps:
+            raise InputError(f"{self.source} has changed since it was loaded; load it again")
+
+    def _present_stamps(self) -> list[tuple[int, int] | None]:
+        found = (file.stat() if file.exists() else None for file in self._files)
+        return [facts and (facts.st_size, facts.st_mtime_ns) for facts in found]
 
     def masked(self, mask: Array) -> StreamedTensor:
         """Collective: with NaN where this process's part of a mask is 0."""

@@ -18,6 +18,7 @@ from parcpd.model.labelled import dimension_names
 
 TENSOR = "X"
 LABELS = "_label"  # ends the name of the labels of a mode that has values too
+NO_TIME = np.iinfo(np.int64).min  # as xarray writes NaT
 TIME_UNITS = {"D": "days", "s": "seconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
@@ -43,7 +44,10 @@ def decoded(variable: Variable) -> Variable:
 def axis_along(name: str | None, length: int, own: Variable | None, others: list[Variable]) -> Axis:
     axis = Axis(name) if own is None else axis_from(name, length, _with_dates(own))
     if own is not None and axis.values and "units" in own.attributes:
-        axis = replace(axis, unit=_text(own.attributes["units"]))
+        unit, calendar = _text(own.attributes["units"]), own.attributes.get("calendar")
+        if " since " in unit and calendar:  # worded so that no reader takes it for a real date
+            unit = f"{unit.replace(' since ', ' from ')} in the {_text(calendar)} calendar"
+        axis = replace(axis, unit=unit)
     coordinates = {other.name: coordinate_from(_with_dates(other)) for other in others}
     if own is not None and axis.values and (labels := coordinates.pop(own.name + LABELS, None)):
         axis = replace(axis, labels=list(map(str, labels)))
@@ -58,6 +62,8 @@ def _with_dates(variable: Variable) -> Array:
     entries, units = variable.entries, _text(variable.attributes.get("units", ""))
     if " since " not in units or np.ma.is_masked(entries):
         return entries
+    if (entries == NO_TIME).any():
+        return np.ma.masked_equal(entries, NO_TIME)
     if units.startswith("nanoseconds"):  # which cftime does not know
         return np.datetime64(units.partition(" since ")[2], "ns") + entries.astype("m8[ns]")
     calendar = _text(variable.attributes.get("calendar", "standard"))

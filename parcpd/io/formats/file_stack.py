@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -66,12 +67,19 @@ def arrays(source: Source) -> list[Stored]:
             )
     first = headers[0]
     mode = None if source.concat is None else mode_number(first.axes, source.concat, "concat")
-    for file, header in zip(files, headers, strict=True):
-        _require_alike(header, first, mode, file.name, files[0].name)
+    names = _names(files)
+    for name, header in zip(names, headers, strict=True):
+        _require_alike(header, first, mode, name, names[0])
+    if mode is not None and all(header.axes[mode].dates for header in headers):
+        order = _by_date([header.axes[mode] for header in headers], names)
+        files, headers = [files[k] for k in order], [headers[k] for k in order]
     starts = list(accumulate((1 if mode is None else h.shape[mode] for h in headers), initial=0))
     shape, axes = list(first.shape), list(first.axes)
     if mode is None:
-        shape, axes = [len(files), *shape], [Axis(labels=[file.stem for file in files]), *axes]
+        shape, axes = (
+            [len(files), *shape],
+            [Axis(labels=[os.path.splitext(name)[0] for name in names]), *axes],
+        )
     else:
         shape[mode], axes[mode] = starts[-1], _joined([header.axes[mode] for header in headers])
     stack = Stack(
@@ -100,6 +108,12 @@ def _opened(file: Path, variable: str | None) -> Iterator[Stored]:
 
 
 def _require_alike(header: Header, first: Header, mode: int | None, name: str, other: str) -> None:
+    if header.name != first.name and not name.lower().endswith(".mat"):  # whose names are free
+        raise InputError(f"{name} holds {header.name!r}, but {other} holds {first.name!r}")
+    for own, wanted in zip(header.axes, first.axes, strict=False):
+        if own.unit != wanted.unit:
+            units = f"in {own.unit!r} in {name}, but in {wanted.unit!r} in {other}"
+            raise InputError(f"{own.name or 'an axis'} is {units}")
     shared = [k for k in range(len(first.shape)) if k != mode]
     try:
         lengths = zip(header.shape, first.shape, strict=False)
@@ -111,6 +125,24 @@ def _require_alike(header: Header, first: Header, mode: int | None, name: str, o
     except InputError as error:
         advice = ". To join the files along a mode, name it with concat (--concat)"
         raise InputError(f"{error}{advice * (mode is None)}") from None
+
+
+def _names(files: list[Path]) -> list[str]:
+    """With as much of their folders as tells them apart."""
+    if len({file.name for file in files}) == len(files):
+        return [file.name for file in files]
+    common = os.path.commonpath([file.absolute().parent for file in files])
+    return [file.absolute().relative_to(common).as_posix() for file in files]
+
+
+def _by_date(axes: list[Axis], names: list[str]) -> list[int]:
+    """The order of the files, which must not overlap."""
+    times = [np.array(axis.labels, "datetime64") for axis in axes]
+    order = sorted(range(len(axes)), key=lambda k: times[k].min())
+    for earlier, later in pairwise(order):
+        if times[later].min() <= times[earlier].max():
+            raise InputError(f"the dates of {names[earlier]} and {names[later]} overlap")
+    return order
 
 
 def _joined(axes: list[Axis]) -> Axis:

@@ -30,7 +30,9 @@ def mode_of(name: str, cells: pd.Series, separator: str) -> Mode:
     tidy = [unicodedata.normalize("NFC", text.strip()) for text in spellings.astype(str).fillna("")]
     merged, labels = pd.factorize(np.array(tidy, object))
     if "" in labels:
-        raise InputError(f"a row has no label in the column {name!r}; is it truncated, or a note?")
+        raise InputError(
+            f"a row has no label in the column {name!r}; is it cut, a note, or merged?"
+        )
     mode = _ordered(name, labels, separator)
     places = mode.indices[merged].astype(np.int32)
     return mode._replace(

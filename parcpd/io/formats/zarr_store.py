@@ -6,6 +6,7 @@ import base64
 import json
 import re
 import struct
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +81,8 @@ def write(path: Path, tensor: Tensor) -> None:
                     dimension_names=[dimension.name],
                     attributes=dict(attributes),
                 )[:] = entries
+        with warnings.catch_warnings(action="ignore"):  # that Zarr 3 does not yet specify it
+            zarr.consolidate_metadata(store)  # which xarray looks for
 
     write_alone(tensor.layout.group, create)
     with tensor.layout.group.sharing_failure():
