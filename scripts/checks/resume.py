@@ -32,7 +32,7 @@ CAUGHT = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
 # Some stages are too short to hit by chance, so there process 0 signals itself.
 STAGES = {
     "loading": "parcpd.io.loading.load",
-    "checkpoint": "numpy.savez",
+    "checkpoint": "parcpd.base.archive.write_archive",
     "final save": "parcpd.base.files.publish",
 }
 SIGNAL_AT = """
