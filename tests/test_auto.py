@@ -62,7 +62,7 @@ def test_compression_keeps_a_low_rank_tensor(engine, shape, sides, order):
         grid[mode] = WORLD.size
         tucker = compress(term(spread(array, grid=grid)), sides, np.random.default_rng(0))
         expanded = tucker.core
-        for basis in tucker.bases:
+        for basis in tucker.gathered().bases:
             expanded = np.tensordot(expanded, basis, (0, 1))
         np.testing.assert_allclose(expanded, array / np.linalg.norm(array), atol=1e-13)
 
@@ -76,7 +76,8 @@ def test_dividing_a_pass_among_processes_changes_nothing(monkeypatch, shape, sid
     less = parcpd.CPModel(np.full(2, 1e-3), gaussian_factors(shape, 2))
 
     def core(tensor):
-        return compress(term(tensor), sides, np.random.default_rng(0), less=less).core
+        own = less.weights, tensor.layout.own_rows(less.factors)
+        return compress(term(tensor), sides, np.random.default_rng(0), less=own).core
 
     expected = core(as_tensor(array))
     for name, value in ("SUMMAND_BYTES", 0), ("SUMMAND_FRACTION", 0), ("PIECE_BYTES", 2000):
@@ -185,10 +186,11 @@ def test_a_tensor_is_compressed_only_if_there_is_room(eager_compression, monkeyp
 
 @pytest.mark.skipif(WORLD.size == 1, reason="needs processes that can disagree")
 def test_copies_of_a_small_tensor_are_all_compressed_or_none(eager_compression, monkeypatch):
-    sweeps_alone = Footprint((30, 31, 32), 8, 3, searches=True, spectral=True).bytes_on((1, 1, 1))
+    needs = {"searches": True, "adds_starts": True, "spectral": True, "whole_copies": 1}
+    sweeps_alone = Footprint((30, 31, 32), 8, 3, **needs).bytes_on((1, 1, 1))
     limit = sweeps_alone if WORLD.rank == 1 else 1e12
     monkeypatch.setattr(memory, "memory_per_process", lambda group: limit)
-    monkeypatch.setattr(cores, "shrinkage", lambda *arguments: 1.01)
+    monkeypatch.setattr("parcpd.terms.tucker.shrinkage", lambda *arguments: 1.01)
     result = parcpd.cp(parcpd.distribute(low_rank((30, 31, 32), 3, noise=0.01)), 3)
     assert "core" not in phases(result)
     assert result.rel_error < 0.0101
