@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from zipfile import ZipFile
 
 import numpy as np
@@ -47,20 +47,21 @@ class Member:
     def pieces(self, rows: int = 1 << 12) -> Iterator[Array]:
         assert self.archive is not None
         with self.archive.open(self.name) as file:
-            _header(file)
+            read_header(file)
             while data := file.read(8 * rows * self.shape[-1]):
                 yield np.frombuffer(data, "<f8").reshape(-1, self.shape[-1])
 
 
 def member_or_array(archive: ZipFile, name: str, most_numbers: float) -> Member | Array:
     with archive.open(name := f"{name}.npy") as file:
-        shape, fortran, dtype = _header(file)
+        shape, fortran, dtype = read_header(file)
         if math.prod(shape) > most_numbers and len(shape) > 1 and not fortran and dtype == "<f8":
             return Member(shape, archive, name)
         file.seek(0)
         return npy.read_array(file, allow_pickle=False)
 
 
-def _header(file: Any) -> tuple[Shape, bool, np.dtype]:
-    npy.read_magic(file)
-    return npy.read_array_header_1_0(file)
+def read_header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype]:
+    """Of an .npy file: its shape, whether it is in Fortran order, and its type."""
+    first = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)

@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary, proxy
 import numpy as np
 
 from parcpd.base.errors import InputError
+from parcpd.base.partition import rows_in
 from parcpd.base.types import Array, Box
 from parcpd.data.observed import Observed, Piece
 from parcpd.data.sample import Sample
@@ -94,7 +95,7 @@ class Criterion:
         for piece in self.observed.pieces(1 / self.unit):
             x, m = piece.values, np.full_like(piece.values, self.baseline)
             if model:
-                rows = [factor[span] for factor, span in zip(factors, piece.box, strict=True)]
+                rows = rows_in(factors, piece.box)
                 fitted = Matricised(m, sizes / self.unit, rows)
                 fitted.view(m)[...] = fitted.left @ fitted.right
             if loss.positive:

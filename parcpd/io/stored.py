@@ -15,7 +15,7 @@ import numpy as np
 
 from parcpd.base.arithmetic import ceil_div
 from parcpd.base.errors import InputError
-from parcpd.base.partition import WINDOW_ENTRIES, share
+from parcpd.base.partition import WINDOW_ENTRIES, share, window_sides
 from parcpd.base.progress import in_steps
 from parcpd.base.text import size_text
 from parcpd.base.types import Array, Box, Shape
@@ -175,11 +175,9 @@ class Listed(Stored):
 
 def shortest_read(shape: Shape, itemsize: int, fortran: bool = False) -> Shape:
     """As a chunk, the part of a contiguous array that a buffer or a file system reads at least."""
-    sides, room = [1] * len(shape), READ_BYTES // max(1, itemsize)
-    for mode in range(len(shape))[:: 1 if fortran else -1]:
-        sides[mode] = max(1, min(shape[mode], room))
-        room //= max(1, shape[mode])
-    return tuple(sides)
+    step = -1 if fortran else 1
+    sides = window_sides(shape[::step], READ_BYTES // max(1, itemsize))[::step]
+    return tuple(max(1, min(side, length)) for side, length in zip(sides, shape, strict=True))
 
 
 def require_room(size: float) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from parcpd.base.checks import whole_numbers
 from parcpd.base.devices import to_host
 from parcpd.base.errors import InputError
-from parcpd.base.partition import box_shape, choose_grid, share
+from parcpd.base.partition import box_shape, choose_grid, rows_in, share
 from parcpd.base.text import shape_text
 from parcpd.base.types import Array, Box, Shape
 from parcpd.kernels import tall
@@ -51,7 +51,7 @@ class Grid:
         return tuple(spans[::-1])
 
     def own_rows(self, factors: Sequence[Array]) -> tuple[Array, ...]:
-        return tuple(factor[span] for factor, span in zip(factors, self.box, strict=True))
+        return tuple(rows_in(factors, self.box))
 
     def rows_of(self, mode: int, whole: Array) -> Array:
         """A copy of this process's rows, which does not keep the others in memory."""

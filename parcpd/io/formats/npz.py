@@ -8,10 +8,10 @@ from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
 from numpy.lib.format import read_array
 
+from parcpd.base.archive import read_header
 from parcpd.base.errors import InputError
 from parcpd.base.types import Array
 from parcpd.io.formats.binary import mapped
-from parcpd.io.formats.npy import read_header
 from parcpd.io.stored import PICKLED, HoldsModel, Source, Stored, Tiled
 
 # A smaller member is read whole, which also verifies its checksum.
