@@ -157,3 +157,11 @@ def test_a_mask_is_streamed_with_its_tensor(folder):
     on_root(lambda: np.save(folder / "mask.npy", DRAWN < 0.9))
     options = {"mask": folder / "mask.npy", "method": "als", "max_sweeps": 3}
     assert assert_same_fit(stored(folder, ARRAY), 3, **options).missing == (DRAWN >= 0.9).sum()
+
+
+@pytest.mark.skipif(WORLD.size == 1, reason="needs a process that acts alone")
+def test_one_process_that_asks_for_an_array_is_refused_at_once(folder):
+    X = parcpd.load(stored(folder, ARRAY), storage="streamed")
+    if WORLD.rank == 0:
+        with pytest.raises(InputError, match="cannot become an array"):
+            np.asarray(X)

@@ -79,6 +79,7 @@ class StreamedTensor(Tensor):
         refuse_streamed("leaving out or drawing slices")
 
     def _whole(self, form: str) -> Array:
+        self._require_alone(form)  # before the collective read, which the others may never join
         return self.dense()._whole(form)
 
     def _gathered(self) -> Array | None:
