@@ -290,5 +290,10 @@ def test_an_incomplete_block_reads_as_its_imputed_copy(
             np.testing.assert_allclose(found, einsum_mttkrp(expected, factors, mode), **close)
             product = np.moveaxis(np.tensordot(expected, factor, (mode, 0)), -1, mode)
             np.testing.assert_allclose(block.multiply({mode: factor}, box), product, **close)
+    monkeypatch.setattr(blocks, "WHOLE_COPY_BYTES", 0)
+    rough = block.rough()
+    rough.impute(model)
+    assert rough.part(box).dtype == np.float32
+    np.testing.assert_allclose(rough.part(box), expected, rtol=1e-5, atol=1e-4)
     squares = ((array - full(factors))[~missing] ** 2).sum() / 4
     assert block.residual_squares(np.ones(5), factors, 0.5) == pytest.approx(squares, 1e-12)

@@ -3,6 +3,8 @@ import warnings
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import (
     WORLD,
     distance,
@@ -17,6 +19,7 @@ from support import (
 import parcpd
 from parcpd import InputError
 from parcpd.api.options import METHODS
+from parcpd.data import blocks, missing
 from parcpd.data.missing import find_missing
 from parcpd.kernels.khatri_rao import khatri_rao
 from parcpd.parallel import memory
@@ -93,10 +96,13 @@ def test_the_missing_entries_of_an_exact_tensor_are_recovered(engine, fraction, 
     assert true_error(array, result.model) < 1e-10
 
 
+@pytest.mark.parametrize("copied", [True, False], ids=["whole", "float32 tiles"])
 @pytest.mark.parametrize(("fraction", "order"), [(0.1, "C"), (0.4, "F")])
 def test_scattered_gaps_do_not_hide_a_weak_component_from_the_core(
-    eager_compression, fraction, order
+    eager_compression, monkeypatch, fraction, order, copied
 ):
+    if not copied:
+        monkeypatch.setattr(blocks, "WHOLE_COPY_BYTES", 0)
     factors = gaussian_factors((71, 60, 53), 3)
     clean = full(factors, np.array([1, 0.5, 0.01]))
     noise = 1e-3 * clean.std() * np.random.default_rng(1).standard_normal(clean.shape)
@@ -142,6 +148,15 @@ def test_a_band_of_gaps_does_not_show_in_the_core(eager_compression):
     assert result.history[0].phase == "core"
     assert result.history[0].rel_error < 0.0102
     assert result.rel_error == pytest.approx(true_error(array, result.model), 1e-9)
+
+
+@pytest.mark.serial
+@given(st.integers(1, 700), st.integers(0, 200))
+def test_neighbouring_gaps_are_counted_across_pieces(monkeypatch, count, stride):
+    monkeypatch.setattr(missing, "PIECE_ENTRIES", 16)
+    flags = np.random.default_rng(count).random(count + stride) < 0.4
+    expected = flags[:count].sum(), (flags[:count] & flags[stride:]).sum()
+    assert missing._gaps_and_pairs(missing.marks_of(flags), count, stride) == expected
 
 
 @pytest.mark.parametrize("order", "CF")

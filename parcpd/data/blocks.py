@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import Protocol
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from parcpd.base.devices import namespace
 from parcpd.base.partition import box_shape, shifted
 from parcpd.base.types import Array, Box
-from parcpd.kernels.dense.imputation import Model, imputation_tiles
+from parcpd.kernels.dense.imputation import Imputer, Model, imputation_tiles
 from parcpd.kernels.dense.multiply import multiply_modes
 from parcpd.kernels.dense.reconstruct import residual_squares
 from parcpd.kernels.dense.tree import DimensionTree
@@ -72,6 +73,16 @@ class TiledBlock:
         self.array, self.reader = array, reader
         self.box = tuple(slice(0, length) for length in array.shape)
         self.whole: Array | None = None
+        self.dtype = array.dtype  # of its parts
+
+    def rough(self) -> TiledBlock:
+        """The same entries in float32 tiles, if they can be had so and that saves time."""
+        reader = self.reader
+        if not isinstance(reader, Imputer) or self.array.nbytes <= WHOLE_COPY_BYTES:
+            return self
+        other = TiledBlock(self.array, Imputer(self.array, reader.missing_bits, is_rough=True))
+        other.dtype = np.dtype(np.float32)
+        return other
 
     def impute(self, model: tuple[Array, Sequence[Array]] | None) -> None:
         """`model` is weights and this process's rows of the factors; None stands for zeros."""
@@ -90,7 +101,7 @@ class TiledBlock:
     def multiply(self, matrices: dict[int, Array], box: Box) -> Array:
         lengths = enumerate(box_shape(box))
         shape = [matrices[k].shape[1] if k in matrices else length for k, length in lengths]
-        product = namespace(self.array).zeros(shape, self.array.dtype)
+        product = namespace(self.array).zeros(shape, self.dtype)
         for tile, entries in self._tiles(matrices, box):
             spans = enumerate(shifted(tile, box, -1))
             place = tuple(slice(None) if k in matrices else span for k, span in spans)
@@ -106,5 +117,6 @@ class TiledBlock:
     ) -> Iterator[tuple[Box, Array]]:
         box = box or self.box
         is_small = self.array.nbytes <= WHOLE_COPY_BYTES
-        for tile in [box] if is_small else imputation_tiles(self.array, box, contracted):
+        tiles = imputation_tiles(self.array, box, contracted, self.dtype.itemsize)
+        for tile in [box] if is_small else tiles:
             yield tile, self.part(tile)

@@ -203,12 +203,23 @@ def own_part(mask: Tensor | Array, tensor: Tensor) -> Array:
 
 def _gaps_and_pairs(bits: Array, count: int, stride: int) -> tuple[int, int]:
     """Of the first `count` bits, those that are set, and those whose bit `stride` on is set too."""
-    words = np.pad(bits, (0, -len(bits) % 8 + 8)).view("<u8")
-    (whole, rest), (skipped, shift) = divmod(count, 64), divmod(stride, 64)
-    here, ahead = words[: whole + 1].copy(), words[skipped : skipped + whole + 2]
-    here[-1] &= np.uint64((1 << rest) - 1)
-    following = ahead[:-1] >> shift | ahead[1:] << 64 - shift  # NumPy shifts all bits out by 64
-    return int(np.bitwise_count(here).sum()), int(np.bitwise_count(here & following).sum())
+    gaps, pairs = 0, 0
+    for start in range(0, count, 8 * PIECE_ENTRIES):
+        length = min(8 * PIECE_ENTRIES, count - start)
+        here, following = (_words(bits, start + offset, length) for offset in (0, stride))
+        gaps += int(np.bitwise_count(here).sum())
+        pairs += int(np.bitwise_count(here & following).sum())
+    return gaps, pairs
+
+
+def _words(bits: Array, start: int, count: int) -> Array:
+    """That range of the bits in 64-bit words, with zeros after it."""
+    padded, own = np.zeros(count // 64 * 8 + 16, np.uint8), bits[start // 8 :][: count // 8 + 2]
+    padded[: len(own)] = own
+    words, shift = padded.view("<u8"), start % 8
+    words = words[:-1] >> shift | words[1:] << 64 - shift  # NumPy shifts all bits out by 64
+    words[-1] &= np.uint64((1 << count % 64) - 1)
+    return words
 
 
 def hidden_by(mask: Array) -> Array:

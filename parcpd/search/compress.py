@@ -15,6 +15,7 @@ from parcpd.search.core_fit import CoreFit, holds_more_than
 from parcpd.search.cores import Imputation
 from parcpd.search.monitor import Monitor
 from parcpd.search.policy import POLICY
+from parcpd.search.rules import CORE_PHASE
 from parcpd.solve.footprint import STARTS_BYTES, start_bytes
 from parcpd.solve.problem import Problem
 from parcpd.solve.starts import Starts, feasible_rows, model_of
@@ -22,7 +23,7 @@ from parcpd.solve.state import Run, State
 from parcpd.solve.stopping import EXACT, is_exact
 from parcpd.solve.sweep import HISTORY_PRECISION
 
-NEGLIGIBLE_ERROR = 1e-6  # polishing takes a model on from here sooner than another core would
+NEGLIGIBLE_ERROR = 1e-10  # polishing takes a model on from here sooner than another core would
 
 
 @dataclass(frozen=True)
@@ -193,7 +194,8 @@ def _on_tensor(problem: Problem, fit: CoreFit, monitor: Monitor) -> Run:
     figures = error, problem.loss(error, state.weights, state.factors), uncertainty
     state = State(state.weights, state.factors, *monitor.group.broadcast(figures))
     stop = EXACT if problem.tol and is_exact(problem, state.loss, POLICY.exact_slack) else None
-    record = state.record(1, 0, "core", monitor.clock())
+    record = state.record(1, 0, CORE_PHASE, monitor.clock())
     bound = fit.run.bound if fit.core.candidates.bounded else 0
-
-    return Run(0, "polish", state, state, (record,), 1, stop, bound)
+    # Polishing may measure its first gain from a core that has left nothing slow to do.
+    has_converged = fit.core.kind is Kind.TIGHT and fit.run.stop and fit.run.stop.converged
+    return Run(0, "polish", state, state, (record,), 0 if has_converged else 1, stop, bound)

@@ -21,7 +21,7 @@ from parcpd.solve.problem import Problem
 from parcpd.solve.state import State
 from parcpd.terms.incomplete import RowWise
 from parcpd.terms.least_squares import LeastSquares, dense_sweep_work
-from parcpd.terms.tucker import Tucker, compress, pass_modes, work_bytes
+from parcpd.terms.tucker import Tucker, compress, work_bytes
 
 CORE_ENTRIES = 1 << 22  # every process holds the core, and some copies of it: 34 MB each
 SKETCH_STREAM = 1 << 30  # apart from the streams of the starts
@@ -91,16 +91,15 @@ def compressed(
     With Y the imputed model and F the tensor that it fills, scattered gaps hide a known share f of
     X - Y. So (F - f Y) / (1 - f) stands for X, and has no bias toward Y.
     """
-    term, rng = problem.term, np.random.default_rng([seed, SKETCH_STREAM])
+    term = problem.term.for_compression(imputed.error if imputed else 1)
+    rng = np.random.default_rng([seed, SKETCH_STREAM])
     sides = core_sides(term.tensor.shape, problem.rank, kind)
     share = term.missing.fraction if term.missing and term.missing.scattered else 0
     model = imputed.model if imputed else None
     term.impute((model.weights, model.factors) if model else None)
     thorough = kind is not Kind.WIDE  # whose last directions matter little
     if kind is Kind.SINGULAR:
-        known = list(known or ())
-        for mode in pass_modes(term.tensor.shape, sides)[0]:
-            known[mode] = term.singular_vectors(mode, sides[mode], rng)
+        known = [term.singular_vectors(mode, side, rng) for mode, side in enumerate(sides)]
     if imputed is None:
         return compress(term, sides, rng, known, None, thorough).of_whole(1 - share)
     weights, factors = imputed.model.weights, imputed.model.factors

@@ -43,7 +43,9 @@ class Policy:
     screening_gain: float = 2e-3  # a start this slow will not change its place among the others
     little_gain: float = 2e-3  # what a large tensor's sweeps must gain to be worth their time
     diverging_gain: float = 2e-4  # growing components that gain more may yet converge
-    settled_gain: float = 1e4  # times tol, over a long plateau
+    settled_gain: float = (
+        1e4  # times tol, over a long plateau or from a converged core to the tensor
+    )
     collapsed_gain: float = 1e3  # times tol, in one sweep of polishing that follows a far larger
     exact_slack: float = 100  # times rounding; an exact fit's error wanders below that
 

@@ -28,6 +28,7 @@ SHORTEST_PLATEAU = 20  # sweeps; in fewer, a pause between two descents passes f
 # Diverging weights grow as a power of the sweeps, so by a steady factor as those double. Between
 # these two factors the error may be still, but it is too soon to say that a best model exists.
 SETTLED_GROWTH, DIVERGING_GROWTH = 1.002, 1.1
+CORE_PHASE = "core"  # of the sweep that stands for the compression and the search of a core
 STRICT_TOL = 1e-9
 LONGEST_VIEW = 1000  # sweeps; gains are judged within the latest so many
 
@@ -115,9 +116,12 @@ class Rules:
             if len(recent) >= 2 and not recent[-1].discarded and problem.tol:
                 losses = [problem.bounded(r.loss, r.size) for r in recent[-3:]]
                 last, previous = losses[-2] - losses[-1], losses[0] - losses[-2] or math.inf
-                if last < min(POLICY.collapsed_gain * problem.tol * losses[-1], previous / 10):
+                little = POLICY.collapsed_gain
+                if recent[-2].phase == CORE_PHASE:  # whose error is only an estimate
+                    last, little = abs(last), POLICY.settled_gain
+                if last < min(little * problem.tol * losses[-1], previous / 10):
                     return _exact(problem, recent[-1]) or SETTLED
-            return otherwise(problem, recent)
+            return otherwise(problem, recent[recent[0].phase == CORE_PHASE :])
 
         return rule
 

@@ -29,7 +29,8 @@ def drive(
     phase, began, stop, paused = method.phase(run.phase), run.phase_began, run.stop, False
     in_phase = history[began:]
     while stop is None and len(history) < problem.max_sweeps and not paused:
-        state = _step(problem, phase, state, len(in_phase) + 1)
+        inherited = bool(in_phase) and in_phase[0].phase != phase.name
+        state = _step(problem, phase, state, len(in_phase) + 1 - inherited)
         if not method.keeps_best or problem.objective(state) <= problem.objective(best):
             best = state
         history.append(state.record(len(history) + 1, start, phase.name, clock()))

@@ -78,7 +78,7 @@ class Run:
     state: State
     best: State
     history: tuple[Sweep, ...] = ()
-    phase_began: int = 0  # the number of sweeps before that phase
+    phase_began: int = 0  # the number of sweeps before those by which that phase is judged
     stop: Stop | None = None
     bound: float = 0  # that of its problem
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from functools import lru_cache
 
 import numpy as np
@@ -28,6 +29,7 @@ from parcpd.terms.least_squares import (
 # Imputing slows a fit more, the more is missing; past these fractions, overall and in any one
 # slice, a system per row is worth its cost.
 IMPUTE_UP_TO, IMPUTE_SLICES_UP_TO = 0.15, 0.8
+ROUGH_FROM_ERROR = 1e-3  # the next core may be 100 times better, and still far above float32
 PAIR_BYTES = 1 << 28  # for the mask's partial results, if the block is smaller
 
 
@@ -44,6 +46,14 @@ class Incomplete(LeastSquares):
         if model is not None or self.block.reader.model is not None:
             self.block.impute(model and (model[0] * self.norm, model[1]))
             self.tree.path = []
+
+    def for_compression(self, error: float) -> LeastSquares:
+        """Imputed tiles are copies anyway, and may as well be in float32."""
+        if error < ROUGH_FROM_ERROR or self.tree.gain != 1:
+            return self
+        other = copy(self)
+        other.block = self.block.rough()
+        return other
 
 
 class Imputed(Incomplete):

@@ -125,6 +125,10 @@ class LeastSquares:
     def _in_float32(self) -> LeastSquares:
         return type(self)(self.observed, np.float32)
 
+    def for_compression(self, error: float) -> LeastSquares:
+        """The term to read for a core that must resolve that `error`."""
+        return self
+
     def sweep_work(self, rank: int) -> float:
         """That of a sweep in a search, whose passes take half as long where they are in float32."""
         speed = 2 if self.tensor.size * rank >= FLOAT32_FROM else 1

@@ -201,7 +201,7 @@ CASES: dict[str, Callable[[np.random.Generator], Case]] = {
     "large, four decades": plant(LARGE, 10, 0.5, 1e-3, 4),
     "large order 4": plant((50, 45, 40, 35), 7, 0.8, 0.05),
     "large smooth": recipe(smooth, LARGE, 12),
-    "large faint": recipe(faint, LARGE, 0.0035),
+    "large faint": recipe(faint, LARGE, 0.003),
     "large faint, order 4": recipe(faint, (32,) * 4, 0.01),
     "large uncentred": recipe(uncentred, LARGE, 100),
     "large ridge": plant(LARGE, 6, 0.5, 0.1, ridge=3000),

@@ -20,7 +20,9 @@ def arrays(source: Source) -> list[Stored]:
     imported("openpyxl", "Excel workbooks")
     require_room(BYTES_PER_FILE_BYTE * source.path.stat().st_size)
     with pd.ExcelFile(source.path, "openpyxl") as book, TemporaryDirectory() as folder:
-        cells = book.parse(_sheet(book, source.sheet), header=None, dtype=object, na_filter=False)
+        cells = pd.read_excel(
+            book, _sheet(book, source.sheet), header=None, dtype=object, na_filter=False
+        )
         cells.to_csv(text := Path(folder, "sheet.csv"), header=False, index=False)
         return csv_table.arrays(replace(source, path=text))
 
@@ -28,7 +30,9 @@ def arrays(source: Source) -> list[Stored]:
 def _sheet(book: pd.ExcelFile, wanted: str | None) -> str:
     names = [str(name) for name in book.sheet_names]
     if wanted is None:
-        names = [name for name in names if not book.parse(name, header=None, nrows=50).empty]
+        names = [
+            name for name in names if not pd.read_excel(book, name, header=None, nrows=50).empty
+        ]
         if len(names) == 1:
             return names[0]
     elif wanted in names:

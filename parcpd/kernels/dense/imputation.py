@@ -21,13 +21,15 @@ from parcpd.kernels.dense.reconstruct import Matricised
 from parcpd.kernels.jit import cpu
 from parcpd.kernels.jit.availability import CompileError
 
-TILE_ENTRIES = 1 << 20  # a tile waits for its pass in the level-3 cache
+TILE_ENTRIES = 1 << 20  # of float64; a tile waits for its pass in the level-3 cache
 SHORTEST_RUN = 1024  # of entries that lie together in memory; shorter ones are read slowly
 
 Model = tuple[Array, Sequence[Array]]  # weights, and the block's rows of each factor
 
 
-def imputation_tiles(block: Array, box: Box, contracted: Collection[int]) -> Iterator[Box]:
+def imputation_tiles(
+    block: Array, box: Box, contracted: Collection[int], itemsize: int
+) -> Iterator[Box]:
     """Cover `box` with tiles for a pass that contracts some modes.
 
     Each tile packs weights for its contracted entries and adds a result for its kept ones, so the
@@ -35,7 +37,7 @@ def imputation_tiles(block: Array, box: Box, contracted: Collection[int]) -> Ite
     """
     sides = list(box_shape(box))
     slowest_first = list(range(block.ndim))[:: 1 if block.flags.c_contiguous else -1]
-    while math.prod(sides) > piece_size(block, TILE_ENTRIES):
+    while math.prod(sides) > piece_size(block, TILE_ENTRIES * 8 // itemsize):
         cut_contracted = math.prod(sides[k] for k in contracted) ** 2 > math.prod(sides)
         runs = {
             k: math.prod(sides[j] for j in slowest_first[i:]) for i, k in enumerate(slowest_first)
@@ -47,13 +49,16 @@ def imputation_tiles(block: Array, box: Box, contracted: Collection[int]) -> Ite
 
 
 class Imputer:
-    """`missing_bits` are in the block's element order, lowest first. The block is only read."""
+    """`missing_bits` are in the block's element order, lowest first. The block is only read.
 
-    def __init__(self, block: Array, missing_bits: Array) -> None:
-        self.block, self.missing_bits = block, missing_bits
+    If it `is_rough`, its parts are in float32, which halves their time and that of a pass.
+    """
+
+    def __init__(self, block: Array, missing_bits: Array, is_rough: bool = False) -> None:
+        self.block, self.missing_bits, self.is_rough = block, missing_bits, is_rough
         self.model: Model | None = None  # None imputes zeros
         self.order: Any = "C" if block.flags.c_contiguous else "F"
-        self._scratch = Scratch(block.dtype)
+        self._scratch = Scratch(np.float32 if is_rough else block.dtype)
         self._last_positions: tuple[Box, Array] = (), np.empty(0, int)
 
     @counts_as("contraction")
@@ -69,7 +74,7 @@ class Imputer:
                 from parcpd.kernels.dense.imputation_loops import imputation_kernel
 
                 zeros = np.zeros(1), [np.zeros((length, 1)) for length in self.block.shape]
-                kernel = imputation_kernel(cpu.host(), self.block.dtype.name)
+                kernel = imputation_kernel(cpu.host(), self.block.dtype.name, self.is_rough)
                 self._run(kernel, box, self.model or zeros, flat)
                 return out
         out[...], positions = self.block[box], self._positions(box)
@@ -116,7 +121,7 @@ class Imputer:
             kernel(flat, *halves, self.missing_bits, starts[rows], target, *sizes, flat.size)
             return float(lanes.sum())
 
-        return sum(matrix.in_parts(run))
+        return sum(matrix.in_parts(run, kernel.signature.arithmetic))
 
     def _matricised(self, box: Box, model: Model, least_split: int = 1) -> Matricised:
         rows = [factor[span] for factor, span in zip(model[1], box, strict=True)]

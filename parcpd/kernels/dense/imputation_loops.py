@@ -5,26 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from parcpd.kernels.dense.model_loops import INTEGERS, halves_operands, rows_of_tiles
-from parcpd.kernels.jit.builder import INT64, Int, Kernel, Value
+from parcpd.kernels.jit.builder import INT32, INT64, Int, Kernel, Value
 from parcpd.kernels.jit.cpu import Cpu
 from parcpd.kernels.jit.machine_code import compiled
 from parcpd.kernels.jit.signature import Operand, Signature
 
 
-def _signature(stored: str, out: Operand) -> Signature:
+def _signature(stored: str, out: Operand, arithmetic: str = "float64") -> Signature:
     """x is the whole block, flat. Row i of y lies in it from index starts[i] on."""
     arrays = {
         "x": Operand(stored, lambda n: (n.entries,)),
-        **halves_operands(),
+        **halves_operands(arithmetic),
         "missing_bits": Operand("uint8", lambda n: (n.entries // 8 + 8,)),
         "starts": Operand("int64", lambda n: (n.rows,)),
         "out": out,
     }
-    return Signature(arrays, [*INTEGERS, "entries"])
+    return Signature(arrays, [*INTEGERS, "entries"], arithmetic)
 
 
-def _imputation_signature(cpu: Cpu, stored: str) -> Signature:
-    return _signature(stored, Operand(stored, lambda n: (n.rows, n.columns), written=True))
+def _imputation_signature(cpu: Cpu, stored: str, is_rough: bool) -> Signature:
+    out = Operand("float32" if is_rough else stored, lambda n: (n.rows, n.columns), written=True)
+    return _signature(stored, out, "float32" if is_rough else "float64")
 
 
 def _residual_signature(cpu: Cpu, stored: str) -> Signature:
@@ -32,8 +33,8 @@ def _residual_signature(cpu: Cpu, stored: str) -> Signature:
 
 
 @compiled(_imputation_signature)
-def imputation_kernel(k: Kernel, stored: str) -> None:
-    """out = x where it is observed, and y where it is missing."""
+def imputation_kernel(k: Kernel, stored: str, is_rough: bool) -> None:
+    """out = x where it is observed, and y where it is missing; in float32 if `is_rough`."""
     x, _, _, _, starts, out = k.arrays
     for row, vectors, mask in _observed_vectors(k):
         out_row = out + (row * k.integers[1] - k.load_index(starts + row))
@@ -60,10 +61,13 @@ def _observed_vectors(k: Kernel) -> Iterator[tuple[Int, list[tuple[Int, Value, V
     for row, places, entries, mask in rows_of_tiles(k, lambda row: k.load_index(starts + row)):
         address = builder.bitcast((bits + places[0] // 8).value, INT64.as_pointer())
         flags = builder.lshr(builder.load(address, align=1), (places[0] % 8).value)
-        repeated = k.repeat(flags, k.lanes)
+        if len(places) * k.lanes <= 32 and k.dtype == "float32":  # as wide as an entry
+            flags = builder.trunc(flags, INT32)
+        repeated, top = k.repeat(flags, k.lanes), flags.type.width - 1
         vectors = []
         for number, (place, y) in enumerate(zip(places, entries, strict=True)):
-            own_bits = repeated.type([1 << number * k.lanes + lane for lane in range(k.lanes)])
-            missing = builder.icmp_unsigned("==", builder.and_(repeated, own_bits), own_bits)
+            # Each lane's bit becomes its sign, which is what a blend reads.
+            shifts = repeated.type([top - number * k.lanes - lane for lane in range(k.lanes)])
+            missing = builder.icmp_signed("<", builder.shl(repeated, shifts), repeated.type(None))
             vectors.append((place, missing, y))
         yield row, vectors, mask

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from parcpd.kernels.jit.builder import Int, Kernel, Value
-from parcpd.kernels.jit.cpu import DEPTH, Cpu
+from parcpd.kernels.jit.cpu import DEPTH, LINE_BYTES, Cpu
 from parcpd.kernels.jit.machine_code import compiled
 from parcpd.kernels.jit.signature import Operand, Signature
 
@@ -14,10 +16,10 @@ INTEGERS = "rows", "columns", "rank", "right_row", "chunk"
 TileRow = tuple[Int, list[Int], list[Value], Value]
 
 
-def halves_operands() -> dict[str, Operand]:
+def halves_operands(dtype: str = "float64") -> dict[str, Operand]:
     return {
-        "left": Operand("float64", lambda n: (n.rows, n.rank)),
-        "right": Operand("float64", lambda n: (n.rank, n.columns), lambda n: (n.right_row, 1)),
+        "left": Operand(dtype, lambda n: (n.rows, n.rank)),
+        "right": Operand(dtype, lambda n: (n.rank, n.columns), lambda n: (n.right_row, 1)),
     }
 
 
@@ -59,29 +61,32 @@ def rows_of_tiles(k: Kernel, start_of: Callable[[Int], Int]) -> Iterator[TileRow
     strip, height = DEPTH * k.lanes, k.cpu.tile_columns
 
     def tile(q: Int, vectors: range, mask: Value) -> Iterator[TileRow]:
-        # Rows past the end repeat the last one, and are not yielded.
-        lines = [(top + i).at_most(rows - 1) for i in range(height)]
         sums = [[k.accumulator() for _ in vectors] for _ in lines]
-        for line in lines:
-            below = x + start_of((line + height).at_most(rows - 1)) + q
-            for v in vectors:
-                k.prefetch(below + v)
+        for row in below:
+            for v in range(0, vectors.stop, LINE_BYTES // np.dtype(x.dtype).itemsize):
+                k.prefetch(row + q + v)
         with k.loop(0, rank) as r:
-            weights = [k.broadcast(left + line * rank + r) for line in lines]
+            weights = [k.broadcast(row + r) for row in left_rows]
             for j, v in enumerate(vectors):
                 entries = k.load(right + r * right_row + q + v, mask)
                 for weight, totals in zip(weights, sums, strict=True):
                     k.add_product(totals[j], entries, weight)
         for i, (line, totals) in enumerate(zip(lines, sums, strict=True)):
             with k.builder.if_then(top + i < rows):
-                first = start_of(line) + q
-                places = [first + v for v in vectors]
+                places = [firsts[i] + q + v for v in vectors]
                 yield line, places, list(map(k.builder.load, totals)), mask
 
     with k.loop(0, columns, chunk) as start, k.loop(0, rows, height) as top:
+        # Rows past the end repeat the last one, and are not yielded.
+        lines = [(top + i).at_most(rows - 1) for i in range(height)]
+        firsts, left_rows = list(map(start_of, lines)), [left + line * rank for line in lines]
+        below = [x + start_of((line + height).at_most(rows - 1)) for line in lines]
         stop = (start + chunk).at_most(columns)
         whole = stop - (stop - start) % strip
         with k.loop(start, whole, strip) as q:
             yield from tile(q, range(0, strip, k.lanes), None)
-        with k.loop(whole, stop, k.lanes) as q:
-            yield from tile(q, range(1), k.first_lanes(stop - q))
+        last = stop - (stop - start) % k.lanes  # a masked store takes AMD's cores many cycles
+        with k.loop(whole, last, k.lanes) as q:
+            yield from tile(q, range(1), None)
+        with k.builder.if_then(last < stop):
+            yield from tile(last, range(1), k.first_lanes(stop - last))

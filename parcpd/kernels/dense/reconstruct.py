@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from parcpd.base.partition import windows
 from parcpd.base.stopwatch import counts_as
@@ -57,9 +58,11 @@ class Matricised:
     def view(self, block: Array) -> Array:
         return (block.T if self.fortran else block).reshape(self.shape)
 
-    def in_parts[T](self, work: Callable[[slice, list[Array], list[int]], T]) -> list[T]:
+    def in_parts[T](
+        self, work: Callable[[slice, list[Array], list[int]], T], dtype: DTypeLike = np.float64
+    ) -> list[T]:
         """Call `work` on ranges of rows, with their halves and a kernel's integers."""
-        right = Scratch(np.float64).rows(*self.right.shape)
+        left, right = self.left.astype(dtype, copy=False), Scratch(dtype).rows(*self.right.shape)
         right[...] = self.right
         chunk = min(max(RIGHT_BYTES // (8 * len(right)) // 32, 1) * 32, LONGEST_CHUNK)
 
@@ -68,10 +71,10 @@ class Matricised:
                 rows.stop - rows.start,
                 self.shape[1],
                 len(right),
-                right.strides[0] // 8,
+                right.strides[0] // right.itemsize,
                 chunk,
             ]
-            return work(rows, [self.left[rows], right], sizes)
+            return work(rows, [left[rows], right], sizes)
 
         return in_parts(run, self.shape[0], math.prod(self.shape))
 

@@ -175,7 +175,7 @@ class Kernel:
         else:
             name = f"llvm.masked.load.v{lanes}{suffix}.p0"
             vector = self._call(name, stored, address, INT32(1), mask, stored(None))
-        return self._widened(pointer, vector, ir.VectorType(self.vector.element, lanes))
+        return self._converted(pointer, vector, ir.VectorType(self.vector.element, lanes))
 
     def store(self, pointer: Pointer, vector: Value, mask: Value = None) -> None:
         element, suffix = ELEMENTS[pointer.dtype]
@@ -188,7 +188,7 @@ class Kernel:
             self._call(name, ir.VoidType(), vector, address, INT32(1), mask)
 
     def load_one(self, pointer: Pointer) -> Value:
-        return self._widened(pointer, self.builder.load(pointer.value), self.vector.element)
+        return self._converted(pointer, self.builder.load(pointer.value), self.vector.element)
 
     def load_index(self, pointer: Pointer) -> Int:
         """An element of an int64, unsigned or bool array, as an integer."""
@@ -261,12 +261,13 @@ class Kernel:
             self.builder.insert_element(empty, scalar, INT32(0)), empty, [0] * lanes
         )
 
-    def _widened(self, source: Pointer, value: Value, to: ir.Type) -> Value:
+    def _converted(self, source: Pointer, value: Value, to: ir.Type) -> Value:
         if source.dtype == self.dtype:
             return value
         if source.dtype in BYTE_TYPES:
             return self.builder.uitofp(value, to)
-        return self.builder.fpext(value, to)
+        convert = self.builder.fptrunc if source.dtype == "float64" else self.builder.fpext
+        return convert(value, to)
 
     def _narrowed(self, target: Pointer, value: Value, to: ir.Type) -> Value:
         if target.dtype == self.dtype:

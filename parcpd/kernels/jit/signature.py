@@ -59,7 +59,7 @@ class Signature:
 
     arrays: Mapping[str, Operand]
     integers: Sequence[str]
-    arithmetic: str = "float64"  # arrays of a narrower type are widened as they are loaded
+    arithmetic: str = "float64"  # arrays of another type are converted as they are loaded
 
     def check(self, layouts: Sequence[Layout], values: Sequence[int]) -> None:
         integers = dict(zip(self.integers, values, strict=True))
