@@ -8,7 +8,7 @@ from parcpd.base.types import Array
 from parcpd.data.sparse.entries import Entries, sent
 from parcpd.data.sparse.listed import Listed
 from parcpd.kernels.sparse.entry_rows import EntryRows
-from parcpd.kernels.sparse.sorting import gathered, most_keys, padded, sorted_order
+from parcpd.kernels.sparse.sorting import gathered, most_keys, sorted_order
 from parcpd.parallel.sparse_grid import hashed
 
 ITERATIONS, SPARE_VECTORS = 6, 6
@@ -31,7 +31,7 @@ def leading_vectors_of(listed: Listed, mode: int, count: int, rng: np.random.Gen
     keys = fibres(entries) >> 65 - most_keys(listed.tensor.nonzeros).bit_length()
     order, is_new = sorted_order(keys.__getitem__, len(keys))
     indices, values = entries.indices[mode], np.divide(entries.values, listed.norm, dtype=float)
-    matrix = EntryRows(np.flatnonzero(is_new), [padded(indices, order)], gathered(values, order))
+    matrix = EntryRows(np.flatnonzero(is_new), [gathered(indices, order)], gathered(values, order))
     diagonal = group.sum(np.bincount(indices, values**2, length) * float(bool(listed.missing)))
 
     basis = rng.standard_normal((length, min(length, count + SPARE_VECTORS)))

@@ -52,7 +52,7 @@ class UnlistedEntries(MissingEntries):
     def pattern(self) -> SparseTree:
         """Of the tensor that is 1 where observed. It shares the sorted indices."""
         listed = self.tensor.listed
-        ones = EntryList(listed.padded, listed.values, listed.lengths)
+        ones = EntryList(listed.indices, listed.values, listed.lengths)
         ones.by_mode = [type(rows)(rows.starts, rows.indices, None) for rows in listed.by_mode]
         return SparseTree(ones, is_plain=True)
 

@@ -19,7 +19,7 @@ from parcpd.data.summary import PIECE_ENTRIES, Summary, merged, summary_of
 from parcpd.data.tensor import Tensor
 from parcpd.kernels.buffers import aligned_empty
 from parcpd.kernels.sparse.entry_list import EntryList
-from parcpd.kernels.sparse.sorting import index_type, padded
+from parcpd.kernels.sparse.sorting import gathered, index_type
 from parcpd.model.axis import Axis
 from parcpd.parallel.group import ALONE, Group
 from parcpd.parallel.memory import INTERPRETER_BYTES, require_memory
@@ -143,7 +143,7 @@ def _alone(entries: Entries, shape: Shape, unlisted: str, axes: Sequence[Axis]) 
 def _local(indices: Array, rows: Any, length: int) -> Array:
     places = np.empty(length, index_type(len(rows)))
     places[rows] = np.arange(len(rows))
-    return padded(places, indices)
+    return gathered(places, indices)
 
 
 def check_storage(storage: Any, unlisted: Any, *others: str) -> None:

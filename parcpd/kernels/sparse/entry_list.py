@@ -12,23 +12,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from parcpd.base.types import Array, Shape
-from parcpd.kernels.sparse import LOOKAHEAD
 from parcpd.kernels.sparse.entry_rows import EntryRows
 from parcpd.kernels.sparse.sorting import (
-    counts_of,
     flat_keys,
     for_runs,
     gathered,
     index_type,
     most_keys,
-    padded,
     sorted_order,
-    starts_of,
 )
 from parcpd.kernels.workers import in_turns
 
@@ -45,6 +41,11 @@ class Half:
     by_mode: dict[int, EntryRows]  # the tuples: their other indices, and then their own number
 
 
+class Tuples(NamedTuple):
+    numbers: Array  # of each entry's tuple
+    indices: list[Array]  # for each of the half's modes, those of the distinct tuples
+
+
 class Split(NamedTuple):
     """The matrix has a row for each tuple of the larger half, so only the smaller needs a cache."""
 
@@ -54,11 +55,10 @@ class Split(NamedTuple):
 
 
 class EntryList:
-    """`indices` are `padded`, and count within `lengths`."""
+    """`indices` count within `lengths`."""
 
     def __init__(self, indices: Sequence[Array], values: Array, lengths: Shape) -> None:
-        self.padded, self.values, self.lengths = indices, values, lengths
-        self.indices = [column[: len(values)] for column in indices]
+        self.indices, self.values, self.lengths = indices, values, lengths
 
     @cached_property
     def by_mode(self) -> list[EntryRows]:
@@ -72,16 +72,11 @@ class EntryList:
         """None where the plain plan is cheaper."""
         if (halves := self.cheapest_split()) is None:
             return None
-        smaller, larger = sorted(halves, key=self._distinct)
-        jobs: list[Any] = [partial(self._sorted, larger), partial(self._numbered, smaller)]
-        (order, starts), (numbers, columns) = in_turns(lambda i: jobs[i](), 2, len(self.values))
-        matrix = EntryRows(starts, [padded(numbers, order)], gathered(self.values, order))
-        firsts = order.take(starts[:-1], mode="clip")
-        return Split(
-            self._half(larger, [padded(self.indices[k], firsts) for k in larger]),
-            self._half(smaller, columns),
-            matrix,
-        )
+        modes = sorted(halves, key=self._distinct, reverse=True)
+        found = in_turns(lambda i: self._numbered(modes[i]), 2, len(self.values))
+        larger, smaller = (self._half(*each) for each in zip(modes, found, strict=True))
+        numbers, counts = [each.numbers for each in found], (larger.count, smaller.count)
+        return Split(larger, smaller, EntryRows.sorted_by(0, numbers, counts, self.values))
 
     def cheapest_split(self) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
         """By the rows that a sweep gathers and writes. Each half is a cyclic run of modes."""
@@ -107,26 +102,19 @@ class EntryList:
     def entries_of(self, weights: Array, factors: Sequence[Array], span: slice) -> Array:
         """A model's values at that range of the entries."""
         starts = np.array([0, span.stop - span.start])
-        rows = EntryRows(starts, [column[span.start :] for column in self.padded], None)
+        rows = EntryRows(starts, [column[span.start :] for column in self.indices], None)
         return rows.entries(weights[None], factors)
 
-    def _sorted(self, modes: Sequence[int]) -> tuple[Array, Array]:
-        """The entries' order by their tuples, and where each tuple starts in it."""
-        order, is_new = sorted_order(partial(self._keys, modes), len(self.values))
+    def _numbered(self, modes: Sequence[int]) -> Tuples:
         if len(modes) == 1:
-            return order, starts_of(counts_of(self.indices[modes[0]], self.lengths[modes[0]]))
-        return order, np.flatnonzero(is_new)
-
-    def _numbered(self, modes: Sequence[int]) -> tuple[Array, list[Array]]:
-        """The number of each entry's tuple, and the tuples' indices."""
-        if len(modes) == 1:
-            return self.indices[modes[0]], []
+            return Tuples(self.indices[modes[0]], [])
         count, lengths = len(self.values), [self.lengths[k] for k in modes]
         if math.prod(lengths) > count:
-            order, starts = self._sorted(modes)
+            order, is_new = sorted_order(partial(self._keys, modes), count)
+            starts = np.flatnonzero(is_new)
             numbers = np.empty(count, index_type(len(starts)))
             numbers[order] = np.arange(len(starts) - 1, dtype=numbers.dtype).repeat(np.diff(starts))
-            return numbers, [padded(self.indices[k], order[starts[:-1]]) for k in modes]
+            return Tuples(numbers, [gathered(self.indices[k], order[starts[:-1]]) for k in modes])
         # With so few possible, a table of them is quicker than a sort.
         keys, is_met = np.empty(count, index_type(math.prod(lengths))), np.zeros(lengths, bool)
 
@@ -137,16 +125,13 @@ class EntryList:
         for_runs(mark, count)
         numbers = (np.cumsum(is_met) - 1).astype(index_type(int(is_met.sum())))
         tables = (np.arange(length, dtype=index_type(length)) for length in lengths)
-        return gathered(numbers, keys), list(map(padded, tables, is_met.nonzero()))
+        return Tuples(gathered(numbers, keys), list(map(gathered, tables, is_met.nonzero())))
 
-    def _half(self, modes: tuple[int, ...], columns: list[Array]) -> Half:
+    def _half(self, modes: tuple[int, ...], tuples: Tuples) -> Half:
         if len(modes) == 1:
             return Half(modes, self.lengths[modes[0]], None, {})
-        count = len(columns[0]) - LOOKAHEAD
-        listed = [
-            *(column[:count] for column in columns),
-            np.arange(count, dtype=index_type(count)),
-        ]
+        columns, count = tuples.indices, len(tuples.indices[0])
+        listed = [*columns, np.arange(count, dtype=index_type(count))]
         lengths = [*(self.lengths[k] for k in modes), count]
         by_mode = {k: EntryRows.sorted_by(i, listed, lengths, None) for i, k in enumerate(modes)}
         return Half(modes, count, EntryRows(np.arange(count + 1), columns, None), by_mode)

@@ -13,8 +13,8 @@ from parcpd.kernels.jit.builder import Int, Kernel, Pointer, Value
 from parcpd.kernels.jit.cpu import LINE_BYTES, Cpu
 from parcpd.kernels.jit.machine_code import compiled
 from parcpd.kernels.jit.signature import Operand, Signature
-from parcpd.kernels.sparse import LOOKAHEAD
 
+LOOKAHEAD = 24  # entries, whose rows are fetched early
 PANEL_VECTORS = 8  # of a row, summed at once
 # For each matrix: the type of its indices, and whether it is too large for the cache.
 type Gathers = tuple[tuple[str, bool], ...]
@@ -28,7 +28,7 @@ def _signature(rank: int, gathers: Gathers, sets: int = 1, **others: Operand) ->
 
     arrays = {"starts": Operand("int64", lambda n: (n.rows + 1,))}
     for j, (dtype, _) in enumerate(gathers):
-        arrays[f"indices_{j}"] = Operand(dtype, lambda n: (n.entries + LOOKAHEAD,))
+        arrays[f"indices_{j}"] = Operand(dtype, lambda n: (n.entries,))
     arrays |= {f"matrix_{s}_{j}": matrix(j) for s in range(sets) for j in range(len(gathers))}
     lengths = [f"length_{j}" for j in range(len(gathers))]
     return Signature(arrays | others, ["rows", "entries", *lengths])
@@ -58,7 +58,8 @@ class _Rows:
             indices, matrix = k.arrays[1 + j], k.arrays[1 + (1 + of_set) * count + j]
             rows.append(self.vectors(matrix + k.load_index(indices + entry) * self.rank, offsets))
             if is_far:
-                ahead = matrix + k.load_index(indices + entry + LOOKAHEAD) * self.rank
+                later = (entry + LOOKAHEAD).at_most(k.integers[1] - 1)
+                ahead = matrix + k.load_index(indices + later) * self.rank
                 for offset in offsets[:: LINE_BYTES // 8 // k.lanes]:
                     k.prefetch(ahead + offset)
         return [reduce(k.builder.fmul, vectors) for vectors in zip(*rows, strict=True)]

@@ -8,7 +8,6 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,15 +19,7 @@ from parcpd.kernels.dense.passes import worth_compiling
 from parcpd.kernels.jit import cpu
 from parcpd.kernels.jit.availability import CompileError
 from parcpd.kernels.khatri_rao import hadamard
-from parcpd.kernels.sparse.sorting import (
-    counts_of,
-    flat_keys,
-    gathered,
-    most_keys,
-    padded,
-    sorted_order,
-    starts_of,
-)
+from parcpd.kernels.sparse.sorting import sorted_into_rows
 from parcpd.kernels.workers import in_turns, worker_count
 
 HEAVINESS = 128  # NumPy takes about so many times as long for a listed entry as for a dense one
@@ -43,7 +34,7 @@ NOTHING = np.empty(0)
 class EntryRows:
     """Row i has the entries from starts[i] to starts[i + 1]. With no `values`, all are 1.
 
-    `indices` are `padded`, and are trusted to lie within their matrices.
+    `indices` are trusted to lie within their matrices.
     """
 
     def __init__(self, starts: Array, indices: Sequence[Array], values: Array | None) -> None:
@@ -59,15 +50,10 @@ class EntryRows:
         lengths: Sequence[int],
         values: Array | None,
     ) -> EntryRows:
-        """By one list of indices, and then by the longest other, whose rows are read in order."""
-        others = [k for k in range(len(indices)) if k != mode]
-        by = [mode, max(others, key=lengths.__getitem__)]
-        by = by if lengths[mode] * lengths[by[1]] <= most_keys(len(indices[0])) else [mode]
-        keys = partial(flat_keys, [indices[k] for k in by], [lengths[k] for k in by])
-        order, _ = sorted_order(keys, len(indices[0]))
-        starts = starts_of(counts_of(indices[mode], lengths[mode]))
-        columns = [padded(indices[k], order) for k in others]
-        return cls(starts, columns, None if values is None else gathered(values, order))
+        """By one list of indices. Within a row, the entries keep their order."""
+        columns = [*indices[:mode], *indices[mode + 1 :], *([] if values is None else [values])]
+        starts, columns = sorted_into_rows(indices[mode], lengths[mode], columns)
+        return cls(starts, columns[: len(indices) - 1], None if values is None else columns[-1])
 
     @counts_as("contraction")
     def sums(self, matrices: Sequence[Array], out: Array, scale: float = 1) -> Array:

@@ -7,13 +7,16 @@ than the work does.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from parcpd.base.arithmetic import ceil_div
 from parcpd.base.types import Array
-from parcpd.kernels.sparse import LOOKAHEAD
+from parcpd.kernels.dense.passes import worth_compiling
+from parcpd.kernels.jit import cpu
+from parcpd.kernels.jit.availability import CompileError
 from parcpd.kernels.workers import in_turns
 
 RUN = 1 << 16
@@ -28,29 +31,51 @@ def for_runs[T](work: Callable[[slice], T], count: int, run: int = RUN) -> list[
     return in_turns(lambda number: work(spans[number]), len(spans), 8 * count)
 
 
-def gathered(table: Array, places: Array, spare: int = 0) -> Array:
-    """table[places], and then `spare` zeros."""
-    out = np.empty(len(places) + spare, table.dtype)
-    out[len(places) :] = 0
+def gathered(table: Array, places: Array) -> Array:
+    """table[places]."""
+    out = np.empty(len(places), table.dtype)
     for_runs(lambda run: table.take(places[run], out=out[run], mode="clip"), len(places))
     return out
 
 
-def padded(table: Array, places: Array) -> Array:
-    """With the spare indices at which the kernels look ahead."""
-    return gathered(table, places, LOOKAHEAD)
+def counts_of(keys: Array, length: int) -> Array:
+    counts = np.zeros(length, np.int64)
+    if kernel := _kernel("counting_kernel", keys):
+        kernel(np.ascontiguousarray(keys), counts, len(keys), length)
+        return counts
+    for start in range(0, len(keys), run := max(RUN, 8 * length)):
+        counts += np.bincount(keys[start : start + run], minlength=length)
+    return counts
 
 
-def counts_of(indices: Array, length: int) -> Array:
-    def count(run: slice) -> Array:
-        return np.bincount(indices[run], minlength=length)
+def sorted_into_rows(
+    keys: Array, length: int, columns: Sequence[Array]
+) -> tuple[Array, list[Array]]:
+    """Where each key's entries start, and the columns in the stable order of the keys."""
+    starts = np.concatenate([[0], np.cumsum(counts_of(keys, length))])
+    if is_sorted(keys):
+        return starts, list(columns)
+    if kernel := _kernel("dealing_kernel", keys, tuple(c.dtype.name for c in columns)):
+        moved = [np.empty_like(column) for column in columns]
+        pairs = chain(*zip(columns, moved, strict=True))
+        kernel(keys, starts[:-1].copy(), *pairs, len(keys), length)
+        return starts, moved
+    order, _ = sorted_order(keys.__getitem__, len(keys))
+    return starts, [gathered(column, order) for column in columns]
 
-    run = max(RUN, 8 * length, ceil_div(len(indices), 64))
-    return sum(for_runs(count, len(indices), run), np.zeros(length, np.int64))
+
+def is_sorted(keys: Array) -> bool:
+    runs = (keys[start : start + RUN + 1] for start in range(0, len(keys), RUN))
+    return all((run[1:] >= run[:-1]).all() for run in runs)
 
 
-def starts_of(counts: Array) -> Array:
-    return np.concatenate([[0], np.cumsum(counts)])
+def _kernel(name: str, keys: Array, *variant: Any) -> Any:
+    if worth_compiling(len(keys)):
+        with suppress(CompileError):
+            from parcpd.kernels.sparse import sorting_loops
+
+            return getattr(sorting_loops, name)(cpu.host(), keys.dtype.name, *variant)
+    return None
 
 
 def flat_keys(columns: Sequence[Array], lengths: Sequence[int], which: Any = slice(None)) -> Array:
