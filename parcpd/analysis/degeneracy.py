@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from parcpd.base.types import Array
+from parcpd.kernels import tall
 from parcpd.kernels.khatri_rao import hadamard
 from parcpd.model.cp_model import CPModel
 from parcpd.model.distributed_model import DistributedModel
@@ -38,5 +39,9 @@ def is_degenerate(model: CPModel | DistributedModel) -> bool:
 def _unit_grams(model: CPModel | DistributedModel) -> tuple[Array, list[Array]]:
     if isinstance(model, DistributedModel):  # a fit's, whose columns are of unit length
         return model.weights, [model.layout.inner(k, A, A) for k, A in enumerate(model.factors)]
+    with np.errstate(over="ignore", invalid="ignore"):
+        grams = [tall.inner(factor, factor) for factor in model.factors]
+    if all(np.allclose(gram.diagonal(), 1, rtol=1e-12, atol=0) for gram in grams):
+        return model.weights, grams  # as a fit's are, whose factors may be too long to copy
     weights, factors = unit_columns(model)
     return weights, [factor.T @ factor for factor in factors]

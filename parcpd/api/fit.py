@@ -163,8 +163,9 @@ def problem_of(observed: Observed, settings: Settings) -> Problem:
     covariance = None
     if isinstance(method, Mahalanobis) and method.correlated:
         covariance = Covariance(observed, method.metrics)
+    is_linear = len(settings.fixed_modes) == observed.tensor.ndim - 1
     return Problem(
-        term=term_of(observed, len(settings.fixed_modes) == observed.tensor.ndim - 1),
+        term=term_of(observed, is_linear, searches=method == "auto" and not settings.starts.given),
         rank=settings.rank,
         penalties=settings.penalties(observed),
         tol=settings.tol,

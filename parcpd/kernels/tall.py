@@ -1,4 +1,7 @@
-"""Products with a factor of very many rows, on all threads and a cache's worth at a time."""
+"""Products with a factor of very many rows, on all threads and a cache's worth at a time.
+
+A search may hold such a factor in float32. The arithmetic here is in float64 all the same.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ def in_runs[T](work: Callable[[slice], T], A: Array) -> list[T]:
 
 def by_runs(work: Callable[[slice, Array], object], A: Array) -> Array:
     """A new matrix like A, of which `work` fills each run of rows. They start on cache lines."""
-    out = aligned_empty(A.shape, np.float64)
+    out = aligned_empty(A.shape, A.dtype)
     in_runs(lambda rows: work(rows, out[rows]), A)
     return out
 
@@ -39,7 +42,42 @@ def inner(a: Array, b: Array) -> Array:
     """a.T @ b, on the host."""
     if not is_tall(a):
         return host_product(a.T, b)
-    return np.sum(in_runs(lambda rows: a[rows].T.dot(b[rows]), a), axis=0)
+
+    def product(rows: slice) -> Array:
+        left = a[rows].astype(float, copy=False)
+        return left.T.dot(left if a is b else b[rows])
+
+    return np.sum(in_runs(product, a), axis=0)
+
+
+def extrapolated(A: Array, earlier: Array, reach: float) -> Array:
+    """Beyond A, by `reach` times the step from `earlier` to it."""
+    if not is_tall(A):
+        return (1 + reach) * A - reach * earlier
+    return by_runs(
+        lambda rows, out: np.subtract((1 + reach) * A[rows], reach * earlier[rows], out=out), A
+    )
+
+
+def take_columns(A: Array, order: Array) -> Array:
+    """A with its columns in that order. A tall one is overwritten."""
+    if not is_tall(A):
+        return A.take(order, axis=1)
+    in_runs(lambda rows: np.copyto(A[rows], A[rows].take(order, axis=1)), A)
+    return A
+
+
+def column_extremes(A: Array) -> tuple[Array, Array]:
+    """Each column's least and greatest entry."""
+    if not is_tall(A):
+        return A.min(axis=0), A.max(axis=0)
+
+    def extremes(rows: slice) -> list[Array]:
+        columns = A[rows].T.copy()  # NumPy is slow to reduce over many short rows
+        return [columns.min(axis=1), columns.max(axis=1)]
+
+    found = np.array(in_runs(extremes, A))
+    return found[:, 0].min(axis=0), found[:, 1].max(axis=0)
 
 
 def scaled_columns(A: Array, norms: Array) -> Array:

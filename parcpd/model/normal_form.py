@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from parcpd.base.types import Array
+from parcpd.kernels import tall
 from parcpd.model.cp_model import CPModel
 
 TIE = 1e-4  # entries this close in size count as equal in the choice of a sign
 
 
-def unit_columns(model: CPModel) -> tuple[Array, list[Array]]:
+def unit_columns(model: CPModel, may_overwrite: bool = False) -> tuple[Array, list[Array]]:
     """Weights and unit-column factors of the same tensor. A zero column becomes a constant one."""
     weights, factors = model.weights, []
     for factor in model.factors:
@@ -24,7 +25,7 @@ def unit_columns(model: CPModel) -> tuple[Array, list[Array]]:
             weights, squares = weights * peaks, np.einsum("ir,ir->r", factor, factor)
         norms = np.sqrt(squares)
         weights = weights * norms
-        factors.append(factor / norms)
+        factors.append(np.divide(factor, norms, out=factor if may_overwrite else None))
     return weights, factors
 
 
@@ -33,7 +34,8 @@ def peak_signs(matrix: Array) -> Array:
 
     Of entries that nearly tie it takes the first, so that rounding does not decide the sign.
     """
-    high, low = matrix.max(axis=0), -matrix.min(axis=0)
+    least, high = tall.column_extremes(matrix)
+    low = -least
     signs, peaks = np.sign(high - low), (1 - TIE) * np.maximum(high, low)
     for r in np.flatnonzero(np.minimum(high, low) >= peaks):
         signs[r] = np.sign(matrix[np.argmax(np.abs(matrix[:, r]) >= peaks[r]), r])
@@ -47,8 +49,9 @@ def canonical(
 
     In each mode whose signs are free, but the first, each column's largest entry is positive.
     Modes in `fixed`, whose unit columns `model` holds, come back as given and in their order.
+    It uses the model's factors up, as they may be very long.
     """
-    weights, factors = unit_columns(model)
+    weights, factors = unit_columns(model, may_overwrite=True)
     weights = arrange(weights, factors, lambda k: peak_signs(factors[k]), nonnegative, fixed or {})
     return CPModel.holding(weights, factors, model.axes)
 
@@ -72,8 +75,8 @@ def arrange(
         weights = weights / np.einsum("ir,ir->r", factors[mode], given)
         factors[mode] = given
     order = np.arange(len(weights)) if fixed else np.argsort(-np.abs(weights), kind="stable")
-    for mode, factor in enumerate(factors):  # one at a time, as they may be very long
-        factors[mode] = factor.take(order, axis=1)
+    for mode, factor in enumerate(factors):
+        factors[mode] = factor.copy() if fixed else tall.take_columns(factor, order)
     return np.abs(weights)[order]
 
 

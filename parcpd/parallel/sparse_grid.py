@@ -18,7 +18,7 @@ from parcpd.base.partition import prime_factors
 from parcpd.base.types import Array, Shape
 from parcpd.kernels import tall
 from parcpd.kernels.buffers import aligned_empty
-from parcpd.kernels.sparse.sorting import counts_of
+from parcpd.kernels.sparse.sorting import counts_of, is_sorted
 from parcpd.parallel.grid import Grid, checked_grid
 from parcpd.parallel.group import Group
 
@@ -91,7 +91,8 @@ class SparseGrid(Grid):
         group, counts = self.group, counts_of(indices, length)
         # Busy rows then share pages, and rows of one length follow one another.
         order = np.argsort(~counts.clip(max=0xFFFF).astype(np.uint16), kind="stable")
-        if group.size == 1:
+        if group.size == 1:  # and a mode by which the entries are sorted then needs no copy of them
+            order = np.arange(length) if is_sorted(indices) else order
             return order, _Rows(length, *np.zeros((3, 0), int))
         best, touched = np.arange(length) % group.size, np.flatnonzero(counts)
         best[touched] = claims(touched, group.index, group.size)

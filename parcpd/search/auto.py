@@ -142,9 +142,9 @@ def _enough(budget: Budget, exact: float, problem: Problem, runs: Sequence[Run])
     # A guide has had several starts of its own, but knows nothing of weights or rare counts.
     observed, is_sparse = problem.term.observed, problem.term.tensor.storage == "sparse"
     is_guided = not (problem.is_plain or observed.weights or is_sparse)
-    if len(runs) < 2 - is_guided:
-        return False
     held = (len(runs) + 1) * start_bytes(problem.term.layout.shape, problem.rank)
+    if len(runs) < 2 - is_guided and not (is_sparse and held > STARTS_BYTES):
+        return False
     if len(runs) >= POLICY.most_starts * budget.effort or held > STARTS_BYTES:
         return True
     objectives = objectives_of(problem, runs)

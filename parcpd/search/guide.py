@@ -114,4 +114,4 @@ def _relaxations(problem: Problem) -> Iterator[tuple[Problem, float]]:
         if sample.any() and not loss.positive:
             limit = float(np.quantile(np.abs(sample[sample != 0]), UNCLIPPED_SHARE))
             yield tempered(lambda x: x.clip(-limit, limit)), 1
-    yield replace(relaxed, term=term_of(plain)), 1
+    yield replace(relaxed, term=term_of(plain, searches=True)), 1

@@ -93,7 +93,7 @@ class Encoder:
     def state(self, state: State) -> Record:
         return {
             "weights": self.array(state.weights),
-            "factors": self.stacked(np.concatenate(state.factors)),
+            "factors": self.stacked(state.factors),
             "error": state.error,
             "loss": state.loss,
             "uncertainty": state.uncertainty,
@@ -101,8 +101,10 @@ class Encoder:
             "memory": {name: self.stacked(value) for name, value in state.memory.items()},
         }
 
-    def stacked(self, own: Array) -> int:
-        """A vector as it is, or all rows of an array whose last two axes are stacked factors."""
+    def stacked(self, own: Array | tuple[Array, ...]) -> int:
+        """A vector as it is; or all rows of factors, which may be an array's last two axes."""
+        if isinstance(own, tuple):
+            return self.rows(dict(enumerate(own)))
         if own.ndim == 1:
             return self.array(own)
         return self.rows(dict(enumerate(self.layout.unstacked(own))))
@@ -166,6 +168,9 @@ class Decoder:
         )
 
     def state(self, record: Record) -> State:
+        memory: dict[str, Any] = {name: self.stacked(at) for name, at in record["memory"].items()}
+        if "factors" in memory:
+            memory["factors"] = tuple(self.layout.unstacked(memory["factors"]))
         return State(
             weights=self.arrays[record["weights"]],
             factors=tuple(self.layout.unstacked(self.stacked(record["factors"]))),
@@ -173,7 +178,7 @@ class Decoder:
             loss=record["loss"],
             uncertainty=record["uncertainty"],
             damping=record.get("damping", 0),
-            memory={name: self.stacked(place) for name, place in record["memory"].items()},
+            memory=memory,
         )
 
     def stacked(self, place: int) -> Array:

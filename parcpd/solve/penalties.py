@@ -70,7 +70,7 @@ class Free:
         return np.zeros(A.shape[1])
 
     def solve(self, system: System, weights: Array, present: Array) -> Array:
-        return solve_rows(system.Z, system.M)
+        return solve_rows(system.Z, system.M, system.is_spare)
 
     def value(self, weights: Array) -> float:
         return 0.0

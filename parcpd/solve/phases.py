@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from parcpd.kernels.tall import extrapolated
 from parcpd.solve.metrics import EUCLIDEAN, Metric
 from parcpd.solve.problem import Problem
 from parcpd.solve.state import State
@@ -69,16 +70,16 @@ class Momentum:
         if not loss.majorised and state.loss == math.inf:
             state = assessed(problem, state)
         if state.memory:
-            previous = term.layout.unstacked(state.memory["factors"])
+            previous = state.memory["factors"]
             weights = np.maximum(
                 weights + self.reach * (weights - state.memory["weights"]), weights / 2
             )
-            for mode in problem.modes:
-                factors[mode] = (1 + self.reach) * factors[mode] - self.reach * previous[mode]
+            for mode in problem.modes[problem.forgotten_mode is not None :]:
+                factors[mode] = extrapolated(factors[mode], previous[mode], self.reach)
                 if loss.positive:
                     factors[mode] = np.maximum(factors[mode], state.factors[mode] / 2)
         term.begin(weights, factors, across_sweeps=number == 1)
-        probes = (not state.memory and state.probes) or make_probes(term, factors, EUCLIDEAN)
+        probes = make_probes(term, factors, EUCLIDEAN, state.probes)
         bound = self.bound_at(problem, number)
         shift = problem.shift(state.loss, bound)
         swept = sweep(problem, weights, probes, EUCLIDEAN, shift, state.damping)
@@ -92,8 +93,9 @@ class Momentum:
             after = replace(after, damping=state.damping / 2)
         if number == 1 or not self.reach:  # the way here says nothing of the way on
             return after
-        memory = {"factors": np.concatenate(state.factors), "weights": state.weights}
-        return replace(after, memory=memory)
+        pairs = enumerate(zip(state.factors, after.factors, strict=True))
+        kept = tuple(new if mode == problem.forgotten_mode else old for mode, (old, new) in pairs)
+        return replace(after, memory={"factors": kept, "weights": state.weights})
 
 
 als_sweep = Alternating(lambda number: EUCLIDEAN)

@@ -90,8 +90,17 @@ class Problem:
 
     @cached_property
     def modes(self) -> list[int]:
-        """Those that a sweep updates."""
-        return [mode for mode, penalty in enumerate(self.penalties) if not penalty.fixed]
+        """Those that a sweep updates, in its order."""
+        count = len(self.penalties)
+        order = ((self.term.first_mode + step) % count for step in range(count))
+        return [mode for mode in order if not self.penalties[mode].fixed]
+
+    @cached_property
+    def forgotten_mode(self) -> int | None:
+        """The one whose factor a sweep replaces without having read it, if any."""
+        first, term = self.modes[0], self.term
+        is_plain = self.penalties[first] is FREE and term.observed.is_plain and not term.missing
+        return first if is_plain else None
 
     @cached_property
     def is_penalised(self) -> bool:

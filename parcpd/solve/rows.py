@@ -9,24 +9,27 @@ import numpy as np
 from parcpd.base.devices import beside
 from parcpd.base.types import Array
 from parcpd.kernels import tall
+from parcpd.kernels.buffers import aligned_empty
 
 INVERSE_IS_ACCURATE, SINGULAR = 1e2, 1e13  # condition numbers
 ROW_SHIFT = 1e-9  # of the largest diagonal entry
 
 
-def solve_rows(Z: Array, M: Array) -> Array:
+def solve_rows(Z: Array, M: Array, may_overwrite: bool = False) -> Array:
     """The solution, or the least-norm one if Z is singular.
 
     Z is on the host, which inverts it while a GPU may still be computing M.
     """
     inverse, accurate = _inverse(Z) if Z.ndim == 2 else (_shifted_inverses(Z), False)
-    if Z.ndim == 2 and tall.is_tall(M):
-        return tall.by_runs(lambda rows, out: _solved(Z, inverse, M[rows], accurate, out), M)
-    return _solved(Z, beside(M, inverse), M, accurate)
+    if Z.ndim > 2 or not tall.is_tall(M):
+        return _solved(Z, beside(M, inverse), M, accurate)
+    out = M if may_overwrite else aligned_empty(M.shape, M.dtype)
+    tall.in_runs(lambda rows: np.copyto(out[rows], _solved(Z, inverse, M[rows], accurate)), M)
+    return out
 
 
-def _solved(Z: Array, inverse: Array, M: Array, accurate: bool, out: Array | None = None) -> Array:
-    A = times(M, inverse) if out is None else np.matmul(M, inverse, out=out)
+def _solved(Z: Array, inverse: Array, M: Array, accurate: bool) -> Array:
+    A = times(M, inverse)
     if not accurate:
         # A product with the inverse is several times faster than LU, and as good once refined.
         A += times(M - times(A, beside(M, Z)), inverse)

@@ -52,7 +52,14 @@ class Starts:
         rng = np.random.default_rng([self.seed, index])
         draw = rng.standard_normal if index % 2 else rng.random
         layout = term.layout
-        factors = [drawn_rows(layout, mode, rank, draw) for mode in range(len(layout.shape))]
+        # A term puts another mode first if its factor is too long to be drawn for nothing.
+        unread = problem.forgotten_mode if term.first_mode else None
+        factors = [
+            np.ones((rows, rank), term.tree.dtype)
+            if k == unread
+            else drawn_rows(layout, k, rank, draw)
+            for k, rows in enumerate(layout.block_shape)
+        ]
         for mode, penalty in enumerate(problem.penalties):
             if isinstance(init, CPModel) and penalty.fixed:
                 factors[mode] = layout.rows_of(mode, unit_columns(init)[1][mode])

@@ -22,7 +22,7 @@ class State:
     change: float | None = None
     discarded: bool = False  # the step that led here was tried and undone
     damping: float = 0  # of the next step, where undamped ones have raised the loss
-    # What a phase keeps between its steps: numbers, and arrays whose last two axes are `stacked`.
+    # What a phase keeps between its steps: numbers, factors, and arrays of `stacked` factors.
     memory: dict[str, Any] = field(default_factory=dict)
     probes: tuple[Probe, ...] = ()  # derived from the factors; kept so that partials stay valid
 

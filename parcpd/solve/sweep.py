@@ -71,8 +71,9 @@ def _damped(system: System, present: Array, damping: float) -> System:
 
 @counts_as("solves")
 def _solve(penalty: Penalty, system: System, weights: Array, present: Array) -> Array:
-    if penalty is not FREE:  # only the plain solve is made on a GPU
-        system, present = system._replace(M=to_host(system.M)), to_host(present)
+    if penalty is not FREE:  # only the plain solve is made on a GPU, or in float32
+        M, present = (to_host(A).astype(float, copy=False) for A in (system.M, present))
+        system = system._replace(M=M)
     if penalty.constraint is not penalty:
         system = system.by_row()
     Z, M, step = system.Z, system.M, max(1, ENTRIES_AT_ONCE // len(weights) ** 2)
@@ -117,9 +118,16 @@ def normalise(layout: Grid, mode: int, A: Array, previous: Array) -> tuple[Array
     return weights, tall.scaled_columns(A, norms), gram / np.multiply.outer(norms, norms)
 
 
-def make_probes(term: LeastSquares, factors: Sequence[Array], metric: Metric) -> tuple[Probe, ...]:
-    grams = (term.layout.inner(mode, A, A) for mode, A in enumerate(factors))
-    return tuple(metric.probe(term, k, factors[k], gram) for k, gram in enumerate(grams))
+def make_probes(
+    term: LeastSquares, factors: Sequence[Array], metric: Metric, known: Sequence[Probe] = ()
+) -> tuple[Probe, ...]:
+    """Those `known` serve again where they are of the same factors."""
+    return tuple(
+        known[k]
+        if known and known[k].A is A
+        else metric.probe(term, k, A, term.layout.inner(k, A, A))
+        for k, A in enumerate(factors)
+    )
 
 
 def assess(problem: Problem, weights: Array, probes: tuple[Probe, ...], before: float) -> State:

@@ -12,12 +12,15 @@ from parcpd.terms.least_squares import LeastSquares
 from parcpd.terms.sparse_terms import Completion, SparseLeastSquares, SparsePoisson
 
 
-def term_of(observed: Observed, is_linear: bool = False) -> LeastSquares:
-    """Collective. `is_linear` if only one factor is free: one sweep by rows then solves it."""
+def term_of(observed: Observed, is_linear: bool = False, searches: bool = False) -> LeastSquares:
+    """Collective. `is_linear` if only one factor is free: one sweep by rows then solves it.
+
+    A term that `searches` need not give the textbook's iterates.
+    """
     if isinstance(observed, Listed):
         if not observed.is_plain:
             return SparsePoisson(observed)
-        return Completion(observed) if observed.missing else SparseLeastSquares(observed)
+        return Completion(observed) if observed.missing else SparseLeastSquares(observed, searches)
     if by_mode := slice_weights(observed):
         return SliceWeighted(observed, by_mode)
     if not observed.is_plain:

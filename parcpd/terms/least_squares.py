@@ -55,6 +55,7 @@ class System(NamedTuple):
     symmetric: bool = True  # to rounding; then each row minimises a @ Z @ a / 2 - a @ m
     kept_share: float = 0  # of its present value that an entry must keep, for Z to be trusted
     row_weights: Array | None = None  # a column that multiplies each row's equations
+    is_spare: bool = False  # the solution may take M's place
 
     def by_row(self) -> System:
         """With the weights multiplied in, for a solve that they affect."""
@@ -81,6 +82,7 @@ class LeastSquares:
     """The term |X - Y|^2, with X over its norm: errors are relative, and nothing overflows."""
 
     PASSES = 2  # in a sweep
+    first_mode = 0  # with which a sweep begins
 
     def __init__(self, observed: Observed, dtype: DTypeLike | None = None) -> None:
         """With a `dtype` it works on a copy of that type."""

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from parcpd.base.types import Array
 from parcpd.data.sparse.listed import Listed
@@ -27,6 +29,8 @@ from parcpd.terms.sparse_subspace import leading_vectors_of
 
 GATHERING = 8  # an operation on a gathered row takes about so many times one in a dense pass
 RESOLUTION = 4e-9  # twice the least error that `relative_error` can tell from 0
+FLOAT32_FROM_ENTRIES = 1 << 18  # with fewer, Python takes most of a sweep
+ENTRIES_PER_ROW = 20  # with fewer, the factors take more time and memory than the entries
 RUN_ENTRIES = 1 << 15  # whose slopes stay in the cache
 
 
@@ -43,12 +47,30 @@ class SparseLeastSquares(LeastSquares):
     observed: Listed
     BY_ROW = False
 
-    def __init__(self, observed: Listed) -> None:
+    def __init__(self, observed: Listed, searches: bool = False) -> None:
+        """If it `searches`, the iterates need not be the textbook's, which saves time and memory.
+
+        A large tensor's passes are then in float32 for as long as that gains, and a sweep begins
+        with a mode that has most of the rows, since momentum has no use for the first factor.
+        """
         self.observed, self.missing, self.is_rough = observed, observed.missing, False
         self.tensor, self.layout, self.norm = observed.tensor, observed.layout, observed.norm or 1.0
         self.eps = RESOLUTION if observed.has_zeros else float(np.finfo(float).eps)
-        self.tree = SparseTree(observed.tensor.listed, 1 / self.norm, self.BY_ROW)  # type: ignore[assignment]
+        shape, nonzeros = self.tensor.shape, observed.tensor.nonzeros
+        is_large = searches and nonzeros >= FLOAT32_FROM_ENTRIES and 1e-10 < self.norm < 1e10
+        if is_large and 2 * max(shape) > sum(shape) and ENTRIES_PER_ROW * max(shape) > nonzeros:
+            self.first_mode = shape.index(max(shape))
+        self.tree = self._tree(np.float32 if is_large else np.float64)
         self._last: tuple[int, Array] | None = None
+
+    def _tree(self, dtype: DTypeLike) -> Any:
+        return SparseTree(self.observed.tensor.listed, 1 / self.norm, self.BY_ROW, dtype)
+
+    def use_float64(self) -> bool:
+        if self.tree.dtype == np.float64:
+            return False
+        self.tree = self._tree(np.float64)
+        return True
 
     def gains_from_float32(self, rank: int) -> bool:
         return False
@@ -65,9 +87,17 @@ class SparseLeastSquares(LeastSquares):
         return self.layout.rows_of(mode, leading_vectors_of(self.observed, mode, count, rng))
 
     def mttkrp(self, mode: int, matrices: Sequence[Array]) -> Array:
-        """In memory that the next call reuses."""
-        self._last = mode, self.layout.reduce_scatter(mode, self.tree.mttkrp(mode, matrices))
-        return self._last[1]
+        """In memory that the next call reuses, except for the first mode."""
+        tree: Any = self.tree
+        is_first = mode == self.first_mode
+        M = self.layout.reduce_scatter(mode, tree.mttkrp(mode, matrices, is_first))
+        if self.layout.group.size > 1 or not tall.is_tall(M):
+            M = M.astype(float, copy=False)
+        self._last = None if is_first else (mode, M)
+        return M
+
+    def system(self, mode: int, probes: Sequence[Probe], weights: Array) -> System:
+        return super().system(mode, probes, weights)._replace(is_spare=mode == self.first_mode)
 
     def error(self, weights: Array, factors: Sequence[Array]) -> float:
         return relative_error(self.observed, weights, factors)

@@ -19,7 +19,7 @@ from parcpd.data.summary import PIECE_ENTRIES, Summary, merged, summary_of
 from parcpd.data.tensor import Tensor
 from parcpd.kernels.buffers import aligned_empty
 from parcpd.kernels.sparse.entry_list import EntryList
-from parcpd.kernels.sparse.sorting import gathered, index_type
+from parcpd.kernels.sparse.sorting import gathered, index_type, is_sorted
 from parcpd.model.axis import Axis
 from parcpd.parallel.group import ALONE, Group
 from parcpd.parallel.memory import INTERPRETER_BYTES, require_memory
@@ -141,6 +141,8 @@ def _alone(entries: Entries, shape: Shape, unlisted: str, axes: Sequence[Axis]) 
 
 
 def _local(indices: Array, rows: Any, length: int) -> Array:
+    if len(rows) == length and is_sorted(rows):
+        return np.ascontiguousarray(indices)
     places = np.empty(length, index_type(len(rows)))
     places[rows] = np.arange(len(rows))
     return gathered(places, indices)

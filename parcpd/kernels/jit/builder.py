@@ -22,6 +22,7 @@ ELEMENTS = {
     "uint32": (INT32, "i32"),
     "int64": (INT64, "i64"),
 }
+FLUSH_TO_ZERO = 0x8040  # the bits of MXCSR for results, and for operands
 BYTE_TYPES = "bool", "uint8"
 Value = Any  # an llvmlite value
 
@@ -186,6 +187,23 @@ class Kernel:
         else:
             name = f"llvm.masked.store.v{vector.type.count}{suffix}.p0"
             self._call(name, ir.VoidType(), vector, address, INT32(1), mask)
+
+    def store_first(self, pointer: Pointer, vector: Value, count: int) -> None:
+        """Store at most `count` lanes, with no mask, since that takes AMD's cores many cycles."""
+        self.store(pointer, self._shuffle(vector, vector, range(min(count, self.lanes))))
+
+    @contextmanager
+    def without_subnormals(self) -> Iterator[None]:
+        """Take numbers near underflow as zero, as each can cost an x86 core a hundred cycles."""
+        if "+avx" not in self.cpu.features:
+            yield
+            return
+        mode = self.variable(INT32(0))
+        self._call("llvm.x86.sse.stmxcsr", ir.VoidType(), mode)
+        flushing = self.variable(self.builder.or_(self.builder.load(mode), INT32(FLUSH_TO_ZERO)))
+        self._call("llvm.x86.sse.ldmxcsr", ir.VoidType(), flushing)
+        yield
+        self._call("llvm.x86.sse.ldmxcsr", ir.VoidType(), mode)
 
     def load_one(self, pointer: Pointer) -> Value:
         return self._converted(pointer, self.builder.load(pointer.value), self.vector.element)

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import reduce
 
+import numpy as np
+
 from parcpd.kernels.jit.builder import Int, Kernel, Pointer, Value
 from parcpd.kernels.jit.cpu import LINE_BYTES, Cpu
 from parcpd.kernels.jit.machine_code import compiled
@@ -16,22 +18,24 @@ from parcpd.kernels.jit.signature import Operand, Signature
 
 LOOKAHEAD = 24  # entries, whose rows are fetched early
 PANEL_VECTORS = 8  # of a row, summed at once
-# For each matrix: the type of its indices, and whether it is too large for the cache.
-type Gathers = tuple[tuple[str, bool], ...]
+# For each matrix: its type, that of its indices, and whether it is too large for the cache.
+type Gathers = tuple[tuple[str, str, bool], ...]
 
 
-def _signature(rank: int, gathers: Gathers, sets: int = 1, **others: Operand) -> Signature:
-    """Row i has the entries from starts[i] to starts[i + 1]."""
+def _signature(
+    rank: int, gathers: Gathers, sets: int = 1, dtype: str = "float64", **others: Operand
+) -> Signature:
+    """Row i has the entries from starts[i] to starts[i + 1]. The arithmetic is in `dtype`."""
 
     def matrix(j: int) -> Operand:
-        return Operand("float64", lambda n: (getattr(n, f"length_{j}"), rank))
+        return Operand(gathers[j][0], lambda n: (getattr(n, f"length_{j}"), rank))
 
     arrays = {"starts": Operand("int64", lambda n: (n.rows + 1,))}
-    for j, (dtype, _) in enumerate(gathers):
-        arrays[f"indices_{j}"] = Operand(dtype, lambda n: (n.entries,))
+    for j, (_, index_type, _) in enumerate(gathers):
+        arrays[f"indices_{j}"] = Operand(index_type, lambda n: (n.entries,))
     arrays |= {f"matrix_{s}_{j}": matrix(j) for s in range(sets) for j in range(len(gathers))}
     lengths = [f"length_{j}" for j in range(len(gathers))]
-    return Signature(arrays | others, ["rows", "entries", *lengths])
+    return Signature(arrays | others, ["rows", "entries", *lengths], dtype)
 
 
 class _Rows:
@@ -43,7 +47,7 @@ class _Rows:
 
     def __iter__(self) -> Iterator[tuple[Int, Int, Int]]:
         starts = self.k.arrays[0]
-        with self.k.loop(0, self.k.integers[0]) as row:
+        with self.k.without_subnormals(), self.k.loop(0, self.k.integers[0]) as row:
             yield row, self.k.load_index(starts + row), self.k.load_index(starts + row + 1)
 
     def mask(self, offset: int) -> Value:
@@ -54,31 +58,34 @@ class _Rows:
 
     def product(self, entry: Int, offsets: Sequence[int], of_set: int = 0) -> list[Value]:
         k, count, rows = self.k, len(self.gathers), []
-        for j, (_, is_far) in enumerate(self.gathers):
+        for j, (dtype, _, is_far) in enumerate(self.gathers):
             indices, matrix = k.arrays[1 + j], k.arrays[1 + (1 + of_set) * count + j]
             rows.append(self.vectors(matrix + k.load_index(indices + entry) * self.rank, offsets))
             if is_far:
                 later = (entry + LOOKAHEAD).at_most(k.integers[1] - 1)
                 ahead = matrix + k.load_index(indices + later) * self.rank
-                for offset in offsets[:: LINE_BYTES // 8 // k.lanes]:
+                for offset in offsets[:: max(1, LINE_BYTES // np.dtype(dtype).itemsize // k.lanes)]:
                     k.prefetch(ahead + offset)
         return [reduce(k.builder.fmul, vectors) for vectors in zip(*rows, strict=True)]
 
 
 def _sums_signature(
-    cpu: Cpu, rank: int, gathers: Gathers, stored: str | None, together: int
+    cpu: Cpu, rank: int, gathers: Gathers, dtype: str, stored: str | None, together: int
 ) -> Signature:
     return _signature(
         rank,
         gathers,
+        dtype=dtype,
         values=Operand(stored or "float64", lambda n: (n.entries if stored else 0,)),
         scale=Operand("float64", lambda n: (1,)),
-        out=Operand("float64", lambda n: (n.rows, rank), written=True),
+        out=Operand(dtype, lambda n: (n.rows, rank), written=True),
     )
 
 
 @compiled(_sums_signature)
-def sums_kernel(k: Kernel, rank: int, gathers: Gathers, stored: str | None, together: int) -> None:
+def sums_kernel(
+    k: Kernel, rank: int, gathers: Gathers, dtype: str, stored: str | None, together: int
+) -> None:
     """out[i] = scale * the sum of value * k over row i. With none `stored`, the values are 1.
 
     Entries are taken `together`, each into its own sums, so that none waits for the one before.
@@ -104,14 +111,13 @@ def sums_kernel(k: Kernel, rank: int, gathers: Gathers, stored: str | None, toge
                     add(entry, offsets, sums[0])
             for offset, *totals in zip(offsets, *sums, strict=True):
                 total = reduce(builder.fadd, map(builder.load, totals))
-                k.store(out + row * rank + offset, builder.fmul(total, factor), rows.mask(offset))
+                k.store_first(out + row * rank + offset, builder.fmul(total, factor), rank - offset)
 
 
 def _scatter_signature(cpu: Cpu, rank: int, gathers: Gathers, stored: str) -> Signature:
-    values = Operand(stored, lambda n: (n.entries,))
-    return _signature(
-        rank, gathers, values=values, own=Operand("float64", lambda n: (n.rows, rank))
-    )
+    values, dtype = Operand(stored, lambda n: (n.entries,)), gathers[0][0]
+    own = Operand(dtype, lambda n: (n.rows, rank))
+    return _signature(rank, gathers, dtype=dtype, values=values, own=own)
 
 
 @compiled(_scatter_signature)
@@ -128,7 +134,7 @@ def scatter_kernel(k: Kernel, rank: int, gathers: Gathers, stored: str) -> None:
             totals = map(k.variable, rows.product(entry, rows.offsets))
             for offset, total, vector in zip(rows.offsets, totals, vectors, strict=True):
                 k.add_product(total, vector, value)
-                k.store(target + offset, k.builder.load(total), rows.mask(offset))
+                k.store_first(target + offset, k.builder.load(total), rank - offset)
 
 
 def _entries_signature(cpu: Cpu, rank: int, gathers: Gathers) -> Signature:
@@ -198,4 +204,4 @@ def systems_kernel(
             for line, totals in zip(lines, sums, strict=True):
                 place = out + (row * (rank + 1) + line) * rank
                 for offset, total in zip(offsets, totals, strict=True):
-                    k.store(place + offset, builder.load(total), rows.mask(offset))
+                    k.store_first(place + offset, builder.load(total), rank - offset)

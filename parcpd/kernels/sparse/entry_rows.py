@@ -20,6 +20,7 @@ from parcpd.kernels.jit import cpu
 from parcpd.kernels.jit.availability import CompileError
 from parcpd.kernels.khatri_rao import hadamard
 from parcpd.kernels.sparse.sorting import sorted_into_rows
+from parcpd.kernels.tall import is_tall
 from parcpd.kernels.workers import in_turns, worker_count
 
 HEAVINESS = 128  # NumPy takes about so many times as long for a listed entry as for a dense one
@@ -57,10 +58,11 @@ class EntryRows:
 
     @counts_as("contraction")
     def sums(self, matrices: Sequence[Array], out: Array, scale: float = 1) -> Array:
-        """Fill `out` with `scale` times each row's sum of value * k."""
+        """Fill `out` with `scale` times each row's sum of value * k, computed in its type."""
         rank, values = out.shape[1], self.values
-        is_short = rank <= 16 and self.count >= LONG_ROW * self.rows
-        variant = None if values is None else values.dtype.name, 2 if is_short else 1
+        is_short = rank * out.itemsize <= 128 and self.count >= LONG_ROW * self.rows
+        variant = out.dtype.name, None if values is None else values.dtype.name, 1 + is_short
+        matrices = [A if is_tall(A) else _aligned(A, out.dtype) for A in matrices]
         numbers = NOTHING if values is None else values, np.array([scale], float)
         if not self._ran("sums_kernel", variant, [matrices], lambda rows: (*numbers, out[rows])):
             out[...] = 0
@@ -80,11 +82,12 @@ class EntryRows:
             for entries, rows in self._pieces(out.shape[1]):
                 np.add.at(out, self.indices[0][entries], values[entries, None] * own[rows])
             return out
+        own = np.ascontiguousarray(own, out.dtype)
         # Each part has its own sums, so that the result does not depend on who is faster.
         parts = self._parts(worker_count() * (2 if out.nbytes < CACHE_BYTES else 1))
 
         def run(number: int) -> Array:
-            rows, sums = parts[number], aligned_empty(out.shape, float) if number else out
+            rows, sums = parts[number], aligned_empty(out.shape, out.dtype) if number else out
             sums[...] = 0
             sizes = rows.stop - rows.start, self.count, len(out)
             kernel(self.starts[rows.start :], *self.indices, sums, values, own[rows], *sizes)
@@ -133,7 +136,7 @@ class EntryRows:
         """Whether a compiled kernel did the work."""
         if (kernel := self._kernel(name, sets[0], *variant)) is None:
             return False
-        matrices = [_aligned(matrix) for each in sets for matrix in each]
+        matrices = [_aligned(matrix, matrix.dtype) for each in sets for matrix in each]
         parts = self._parts(TURNS * worker_count() if worker_count() > 1 else 1)
 
         def run(number: int) -> None:
@@ -150,7 +153,9 @@ class EntryRows:
                 from parcpd.kernels.sparse import entry_loops
 
                 pairs = zip(self.indices, matrices, strict=True)
-                gathers = tuple((i.dtype.name, A.nbytes > CACHE_BYTES) for i, A in pairs)
+                gathers = tuple(
+                    (A.dtype.name, i.dtype.name, A.nbytes > CACHE_BYTES) for i, A in pairs
+                )
                 return getattr(entry_loops, name)(
                     cpu.host(), matrices[0].shape[1], gathers, *variant
                 )
@@ -185,10 +190,14 @@ def _add(out: Array, rows: Array, terms: Array) -> None:
     out[rows[firsts]] += np.add.reduceat(terms, firsts)
 
 
-def _aligned(matrix: Array) -> Array:
+def _aligned(matrix: Array, dtype: np.dtype) -> Array:
     """A row that straddles cache lines takes up to twice as long to gather."""
-    if matrix.flags.c_contiguous and matrix.ctypes.data % cpu.LINE_BYTES == 0:
+    if (
+        matrix.dtype == dtype
+        and matrix.flags.c_contiguous
+        and matrix.ctypes.data % cpu.LINE_BYTES == 0
+    ):
         return matrix
-    copy = aligned_empty(matrix.shape, np.float64)
+    copy = aligned_empty(matrix.shape, dtype)
     copy[...] = matrix
     return copy

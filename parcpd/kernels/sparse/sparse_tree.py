@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from operator import is_
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from parcpd.base.types import Array
 from parcpd.kernels.buffers import aligned_empty
@@ -15,19 +16,19 @@ from parcpd.kernels.sparse.entry_list import EntryList, Half, Split
 class SparseTree:
     """MTTKRPs of the entries times `gain`. As in `DimensionTree`, no matrix may change in place."""
 
-    dtype = np.dtype(np.float64)
-
-    def __init__(self, entries: EntryList, gain: float = 1, is_plain: bool = False) -> None:
-        self.entries, self.gain = entries, gain
+    def __init__(
+        self, entries: EntryList, gain: float = 1, is_plain: bool = False, dtype: DTypeLike = float
+    ) -> None:
+        self.entries, self.gain, self.dtype = entries, gain, np.dtype(dtype)
         self.split = None if is_plain else entries.split
         self.across_sweeps = False
         self._partials: dict[tuple[int, ...], tuple[list[Array], Array]] = {}
         self._memory: dict[object, Array] = {}
 
-    def mttkrp(self, mode: int, matrices: Sequence[Array]) -> Array:
-        """In memory that the next call reuses."""
-        rank = matrices[mode - 1].shape[1]
-        out = self._scratch("rows", max(self.entries.lengths), rank)[: self.entries.lengths[mode]]
+    def mttkrp(self, mode: int, matrices: Sequence[Array], is_kept: bool = False) -> Array:
+        """Unless it `is_kept`, it is in memory that the next call reuses."""
+        shape = length, rank = self.entries.lengths[mode], matrices[mode - 1].shape[1]
+        out = aligned_empty(shape, self.dtype) if is_kept else self._scratch("rows", length, rank)
         if (split := self.split) is None:
             others = [*matrices[:mode], *matrices[mode + 1 :]]
             return self.entries.by_mode[mode].sums(others, out, self.gain)
@@ -56,6 +57,6 @@ class SparseTree:
         return np.multiply(split.matrix.scattered(products, out), self.gain, out=out)
 
     def _scratch(self, name: object, rows: int, rank: int) -> Array:
-        if name not in self._memory or self._memory[name].shape[1] != rank:
-            self._memory[name] = aligned_empty((rows, rank), np.float64)
-        return self._memory[name]
+        if name not in self._memory or self._memory[name].size < rows * rank:
+            self._memory[name] = aligned_empty((rows * rank,), self.dtype)
+        return self._memory[name][: rows * rank].reshape(rows, rank)
