@@ -244,8 +244,8 @@ def test_saved_entries_come_back(engine, small_runs, folder, name, unlisted):
 @given(st.lists(st.lists(st.text("0123456789.-+e #", max_size=18), max_size=3), max_size=4))
 def test_the_compiled_reader_agrees_with_python_or_declines(lines):
     text = "\n".join(" ".join(words) for words in lines)
-    if (rows := entry_text._compiled_rows(text.encode(), 2)) is not None:
-        assert rows.tolist() == [
+    if (columns := entry_text._compiled_columns(text.encode(), 1)) is not None:
+        assert np.vstack(columns).T.tolist() == [
             list(map(float, line.split())) for line in text.split("\n") if line.split()
         ]
 
@@ -253,7 +253,34 @@ def test_the_compiled_reader_agrees_with_python_or_declines(lines):
 @given(st.lists(st.decimals(-1e7, 1e7, places=7), min_size=1, max_size=9))
 def test_the_compiled_reader_takes_plain_numbers_exactly(numbers):
     text = "\r\n".join(f"12\t{number:f}" for number in numbers)
-    assert entry_text._compiled_rows(text.encode(), 2)[:, 1].tolist() == list(map(float, numbers))
+    assert entry_text._compiled_columns(text.encode(), 1)[1].tolist() == list(map(float, numbers))
+
+
+@pytest.mark.parametrize(
+    ("word", "index"),
+    [("7.00", 7), ("4294967295", 2**32 - 1), ("4294967296", None), ("7.5", None), ("-7", None)],
+)
+def test_the_compiled_reader_takes_only_whole_indices_that_fit(word, index):
+    columns = entry_text._compiled_columns(f"1 {word} 2.5".encode(), 2)
+    assert (columns and columns[0][1, 0]) == index
+
+
+def test_indices_and_values_may_outgrow_their_types_late_in_a_file(engine, small_runs, folder):
+    indices = np.column_stack([np.arange(3000) * 30, np.arange(3000) % 7])
+    values = np.where(np.arange(3000) < 2900, 2.0, 0.1)
+    on_root(
+        lambda: np.savetxt(folder / "x.tns", np.column_stack([indices + 1, values]), "%d %d %g")
+    )
+    loaded = parcpd.load(folder / "x.tns", storage="sparse")
+    np.testing.assert_array_equal(whole(loaded), as_array(indices, values, loaded.shape))
+
+
+@given(st.lists(st.integers(0, 5), max_size=30))
+def test_entries_are_sorted_into_rows_stably(engine, keys):
+    places = np.arange(len(keys), dtype=np.uint32)
+    starts, (moved,) = sorting.sorted_into_rows(np.array(keys, np.uint16), 6, [places])
+    assert moved.tolist() == sorted(range(len(keys)), key=keys.__getitem__)
+    assert starts.tolist() == [sum(key < row for key in keys) for row in range(7)]
 
 
 @given(st.lists(st.integers(0, 5), max_size=30))

@@ -9,6 +9,7 @@ import numpy as np
 from parcpd.base.devices import to_host
 from parcpd.data.observed import Observed
 from parcpd.data.sparse.listed import Listed
+from parcpd.kernels.sparse.sorting import for_runs
 
 FEWEST_ENTRIES = 1000
 GLANCE = 256  # entries of each block, which rule most tensors out without a pass
@@ -23,7 +24,8 @@ def count_hints(observed: Observed) -> list[str]:
         return []
     if isinstance(observed, Listed):
         group, x = observed.layout.group, observed.tensor.listed.values
-        others, several = group.sum_each([(x != np.abs(np.rint(x))).sum(), (x > 1).sum()])
+        faults = for_runs(lambda run: (x[run] != np.abs(np.rint(x[run]))).any(), len(x))
+        others, several = group.sum_each([any(faults), x.max(initial=0) > 1])
         zeros = float(observed.count - observed.tensor.nonzeros)
     else:
         others, zeros, several = _tally(observed)

@@ -19,6 +19,7 @@ from parcpd.base.types import Array, Shape
 from parcpd.kernels import tall
 from parcpd.kernels.buffers import aligned_empty
 from parcpd.kernels.sparse.sorting import counts_of, is_sorted
+from parcpd.kernels.workers import in_turns
 from parcpd.parallel.grid import Grid, checked_grid
 from parcpd.parallel.group import Group
 
@@ -83,12 +84,13 @@ class SparseGrid(Grid):
 
     def __init__(self, group: Group, shape: Shape, dims: Shape, indices: Sequence[Array]) -> None:
         self.group, self.shape, self.dims, self.chosen = group, shape, dims, False
-        found = [self._lay_out(*pair) for pair in zip(indices, shape, strict=True)]
+        counts = in_turns(lambda k: counts_of(indices[k], shape[k]), len(shape), len(indices[0]))
+        found = [self._lay_out(*pair) for pair in zip(indices, counts, strict=True)]
         self.box, self._rows = zip(*found, strict=True)
         self.block_shape = tuple(map(len, self.box))
 
-    def _lay_out(self, indices: Array, length: int) -> tuple[Array, _Rows]:
-        group, counts = self.group, counts_of(indices, length)
+    def _lay_out(self, indices: Array, counts: Array) -> tuple[Array, _Rows]:
+        group, length = self.group, len(counts)
         # Busy rows then share pages, and rows of one length follow one another.
         order = np.argsort(~counts.clip(max=0xFFFF).astype(np.uint16), kind="stable")
         if group.size == 1:  # and a mode by which the entries are sorted then needs no copy of them

@@ -100,7 +100,9 @@ class SparseLeastSquares(LeastSquares):
         return super().system(mode, probes, weights)._replace(is_spare=mode == self.first_mode)
 
     def error(self, weights: Array, factors: Sequence[Array]) -> float:
-        return relative_error(self.observed, weights, factors)
+        tree: Any = self.tree if self.tree.dtype == np.float64 else self._tree(np.float64)
+        self._last = None
+        return relative_error(self.observed, weights, factors, tree)
 
     def _inner_product(
         self, weights: Array, probes: Sequence[Probe], mode: int

@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from parcpd.base.types import Array, Shape
 from parcpd.data.create import converted
-from parcpd.kernels.sparse.sorting import index_type, most_keys, sorted_order
+from parcpd.kernels.sparse.sorting import (
+    LONG_RUN,
+    for_runs,
+    index_type,
+    is_sorted,
+    most_keys,
+    sorted_order,
+)
+from parcpd.kernels.workers import in_turns
 from parcpd.parallel.group import Group
 from parcpd.parallel.sparse_grid import destinations, hashed
+
+SPARE_ROOM = 1.5
 
 
 class Entries(NamedTuple):
@@ -33,6 +44,35 @@ class Entries(NamedTuple):
             short = self.values.astype(np.float32, copy=False)
         is_exact = short is self.values or np.array_equal(short, self.values)
         return Entries(indices, short if is_exact else self.values.astype(float, copy=False))
+
+
+class GrowingEntries:
+    """A list that takes its parts as they come, so that they are never all held twice."""
+
+    def __init__(self, order: int) -> None:
+        indices, values = Entries.none(order)
+        self.columns, self.count = [*indices, values], 0
+
+    @property
+    def entries(self) -> Entries:
+        *indices, values = (column[: self.count] for column in self.columns)
+        return Entries(indices, values)
+
+    def extend(self, parts: Sequence[Entries], share: float) -> None:
+        """With these, it has about that `share` of all that are to come."""
+        start, count = self.count, self.count + sum(len(part.values) for part in parts)
+
+        def extend_column(k: int) -> None:
+            column, pieces = self.columns[k], [(*part.indices, part.values)[k] for part in parts]
+            dtype = np.result_type(column, *pieces)
+            if count > len(column) or dtype != column.dtype:
+                # Pages that are never written take no memory.
+                self.columns[k] = np.empty(int(SPARE_ROOM * count / min(share, 1)), dtype)
+                self.columns[k][:start] = column[:start]
+            np.concatenate(pieces, out=self.columns[k][start:count])
+
+        in_turns(extend_column, len(self.columns), 8 * (count - start))
+        self.count = count
 
 
 def joined(parts: Sequence[Entries]) -> Entries:
@@ -100,11 +140,16 @@ def sent(group: Group, entries: Entries, places: Array) -> Entries:
 
 def _is_rising(indices: Sequence[Array]) -> bool:
     """Whether they are in strict order, as most files are, with the first or last mode slowest."""
-    for columns in indices, indices[::-1]:
-        if (columns[0][1:] >= columns[0][:-1]).all():
-            rises = np.zeros(max(0, len(columns[0]) - 1), bool)
-            for column in columns[::-1]:
-                rises = (column[1:] > column[:-1]) | ((column[1:] == column[:-1]) & rises)
-            if rises.all():
-                return True
-    return False
+
+    def rises_in(columns: Sequence[Array], run: slice) -> bool:
+        rises = np.zeros(run.stop - run.start, bool)
+        for column in columns[::-1]:
+            here, following = column[run], column[run.start + 1 : run.stop + 1]
+            rises = (following > here) | ((following == here) & rises)
+        return bool(rises.all())
+
+    return any(
+        is_sorted(columns[0])
+        and all(for_runs(partial(rises_in, columns), len(columns[0]) - 1, LONG_RUN))
+        for columns in (indices, indices[::-1])
+    )

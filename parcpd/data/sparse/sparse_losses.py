@@ -15,8 +15,10 @@ import numpy as np
 from parcpd.base.types import Array
 from parcpd.data.criterion import Criterion, outside_domain
 from parcpd.data.sparse.listed import Listed, slice_totals
+from parcpd.kernels import tall
 from parcpd.kernels.entry_losses import GAUSSIAN, EntryLoss
 from parcpd.kernels.khatri_rao import hadamard
+from parcpd.kernels.sparse.sparse_tree import SparseTree
 from parcpd.kernels.workers import in_parts
 from parcpd.model.cp_model import CPModel
 from parcpd.model.normal_form import unit_columns
@@ -76,12 +78,19 @@ def column_sums(listed: Listed, factors: Sequence[Array]) -> list[Array]:
     return list(listed.layout.group.sum([np.ones(len(A)) @ A for A in shares]))
 
 
-def relative_error(listed: Listed, weights: Array, factors: Sequence[Array]) -> float:
-    """Collective. The model is over the tensor's norm."""
+def relative_error(
+    listed: Listed, weights: Array, factors: Sequence[Array], tree: SparseTree
+) -> float:
+    """Collective. The model is over the tensor's norm, as are the MTTKRPs of the `tree`."""
     group, scale = listed.layout.group, 1 / (listed.norm or 1)
-    parts = over_listed(
-        listed, weights, factors, scale, lambda x, m: corrected(listed, GAUSSIAN, x, m).sum()
-    )
+    if listed.has_zeros:  # several times faster than a visit to each entry
+        mode = int(np.argmin(listed.tensor.shape))
+        inner = tall.inner(tree.mttkrp(mode, factors), factors[mode]).diagonal() @ weights
+        parts = [float(listed.norm > 0) / (2 * group.size) - inner]
+    else:
+        parts = over_listed(
+            listed, weights, factors, scale, lambda x, m: corrected(listed, GAUSSIAN, x, m).sum()
+        )
     squares = 2 * (group.sum([sum(parts, 0.0)])[0] + of_zeros(listed, GAUSSIAN, weights, factors))
     squares = group.broadcast(squares)
     if listed.has_zeros and squares < CANCELLED:

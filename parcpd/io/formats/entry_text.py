@@ -18,7 +18,7 @@ from parcpd.base.errors import InputError
 from parcpd.base.partition import share
 from parcpd.base.progress import show_share
 from parcpd.base.types import Array, Shape
-from parcpd.data.sparse.entries import Entries, joined
+from parcpd.data.sparse.entries import Entries, GrowingEntries
 from parcpd.data.sparse.sparse_tensor import suits_sparse
 from parcpd.io.formats.entry_lists import LARGEST_INDEX
 from parcpd.io.formats.numbers import COMMENT, is_plain_text, open_text, parsed
@@ -108,16 +108,18 @@ def read_listed(
 
 
 def _entries(path: Path, skipped: int, group: Group, limits: Limits) -> Entries:
-    parts = [Entries.none(limits.order)]
-    is_large = worth_compiling(path.stat().st_size)
+    size, listing = path.stat().st_size, GrowingEntries(limits.order)
+    is_large, read = worth_compiling(size), 0
 
     def of_piece(pieces: tuple[Piece, ...], number: int) -> Entries:
         return _of_piece(pieces[number], limits, is_large)
 
     with group.sharing_failure():
         for pieces in batched(_pieces(path, skipped, group), PIECES_AT_ONCE):
-            parts += in_turns(partial(of_piece, pieces), len(pieces), len(pieces) * PIECE_BYTES)
-    return joined(parts)
+            parts = in_turns(partial(of_piece, pieces), len(pieces), len(pieces) * PIECE_BYTES)
+            read += sum(len(piece.text) for piece in pieces)
+            listing.extend(parts, share=read * group.size / size)
+    return listing.entries
 
 
 def _pieces(path: Path, skipped: int, group: Group) -> Iterator[Piece]:
@@ -137,8 +139,10 @@ def _pieces(path: Path, skipped: int, group: Group) -> Iterator[Piece]:
             file.seek(first + own.start - 1)
             file.readline()
         while (left := first + own.stop - (place := file.tell())) > 0:
-            data = file.read(min(left, PIECE_BYTES) - 1) + file.readline()
-            if not data:
+            file.seek(place + min(left, PIECE_BYTES) - 1)
+            end = len(file.readline()) + place + min(left, PIECE_BYTES) - 1
+            file.seek(place)
+            if not (data := file.read(end - place)):
                 break
             show_share("reading", place - first - own.start, own.stop - own.start)
             yield Piece(data, partial(_lines_before, path, place))
@@ -151,35 +155,35 @@ def _lines_before(path: Path, place: int) -> int:
 
 
 def _of_piece(piece: Piece, limits: Limits, is_large: bool) -> Entries:
-    width = limits.order + 1
-    rows = _compiled_rows(piece.text, width) if is_large else None
-    rows = _rows(piece, width) if rows is None else rows
-    columns = np.ascontiguousarray(rows.T)
-    least, most = columns.min(axis=1, initial=LARGEST_INDEX), columns.max(axis=1, initial=0)
-    is_within = (least[:-1] >= limits.base).all() and (
-        most[:-1] <= (limits.most or LARGEST_INDEX - 1)
-    ).all()
-    if is_within:
-        entries = Entries(list(columns[:-1]), columns[-1]).compact(tuple(most[:-1] + 1))
-        if np.isfinite(least[-1] + most[-1]) and all(map(np.array_equal, entries.indices, columns)):
-            return entries
-    if fault := limits.fault(rows):
+    found = _compiled_columns(piece.text, limits.order) if is_large else None
+    if found is None:
+        rows = _rows(piece, limits.order + 1)
+        found = rows.T[:-1], rows.T[-1]
+    indices, values = found
+    least, most = indices.min(axis=1, initial=0xFFFFFFFF), indices.max(axis=1, initial=0)
+    is_plain = indices.dtype.kind == "u" and (least >= limits.base).all()
+    is_sound = is_plain and (most <= (limits.most or LARGEST_INDEX - 1)).all()
+    if not is_sound and (fault := limits.fault(np.column_stack([*indices, values]))):
         number = [number for number, _ in _lines(piece)][fault[0]]
         raise InputError(f"line {number} {fault[1]}")
-    return entries
+    return Entries(list(indices), values).compact(tuple(most + 1.0))
 
 
-def _compiled_rows(text: bytes, width: int) -> Array | None:
-    """None unless all is plain."""
+def _compiled_columns(text: bytes, order: int) -> tuple[Array, Array] | None:
+    """The indices, a row for each mode, and the finite values. None unless all is plain."""
     with suppress(CompileError):
-        from parcpd.kernels.sparse.text_loops import EXACT_POWERS, numbers_kernel
+        from parcpd.kernels.sparse.text_loops import EXACT_POWERS, entries_kernel
 
         data = np.frombuffer(text if text.endswith(b"\n") else text + b"\n", np.uint8)
-        numbers, outcome = np.empty(len(data) // 2 + 1), np.zeros(2, np.int64)
+        capacity = len(data) // (2 * order + 2) + 1
+        indices, values = np.empty((order, capacity), np.uint32), np.empty(capacity)
         powers = np.array([float(10**power) for power in range(EXACT_POWERS + 1)])
-        numbers_kernel(cpu.host())(data, powers, numbers, outcome, len(data), width)
+        outcome = np.zeros(2, np.int64)
+        entries_kernel(cpu.host())(
+            data, powers, indices, values, outcome, len(data), order, capacity
+        )
         count, doubts = outcome
-        return None if doubts else numbers[:count].reshape(-1, width)
+        return None if doubts else (indices[:, :count], values[:count])
     return None
 
 

@@ -19,6 +19,7 @@ import numpy as np
 from parcpd.base.types import Array, Shape
 from parcpd.kernels.sparse.entry_rows import EntryRows
 from parcpd.kernels.sparse.sorting import (
+    LONG_RUN,
     flat_keys,
     for_runs,
     gathered,
@@ -29,6 +30,7 @@ from parcpd.kernels.sparse.sorting import (
 from parcpd.kernels.workers import in_turns
 
 SAMPLED_ENTRIES = 1 << 15  # about so many estimate a count of distinct tuples
+FEW_TUPLES = 0.01  # of the entries; so few cost too little to be worth counting
 FEWEST_TO_SPLIT = 1 << 15  # entries; with fewer, Python's time is all that counts
 WRAPPED = 1.2  # a half that wraps round is read again whenever a sweep starts afresh
 
@@ -59,6 +61,7 @@ class EntryList:
 
     def __init__(self, indices: Sequence[Array], values: Array, lengths: Shape) -> None:
         self.indices, self.values, self.lengths = indices, values, lengths
+        self._samples: dict[int, tuple[Array, int]] = {}
 
     @cached_property
     def by_mode(self) -> list[EntryRows]:
@@ -141,19 +144,24 @@ class EntryList:
 
     def _distinct(self, modes: Sequence[int]) -> float:
         """An estimate of the number of tuples, from all of them in some slices of one mode."""
-        if len(modes) == 1:
-            return self.lengths[modes[0]]
-        chosen, stride = self._samples[max(modes, key=self.lengths.__getitem__)]
+        possible, count = math.prod(self.lengths[k] for k in modes), len(self.values)
+        if len(modes) == 1 or possible < FEW_TUPLES * count:
+            return possible
+        chosen, stride = self._sample(max(modes, key=self.lengths.__getitem__))
         keys = np.sort(self._keys(modes, chosen))
-        return min(stride * (1 + int(np.count_nonzero(np.diff(keys)))), len(self.values))
+        return min(stride * (1 + int(np.count_nonzero(np.diff(keys)))), count)
 
-    @cached_property
-    def _samples(self) -> list[tuple[Array, int]]:
-        samples = []
-        for indices, length in zip(self.indices, self.lengths, strict=True):
+    def _sample(self, mode: int) -> tuple[Array, int]:
+        """The entries in every so-manyth slice, and how many that is."""
+        if mode not in self._samples:
+            indices, length = self.indices[mode], self.lengths[mode]
             stride = 1 << max(1, min(len(indices) // SAMPLED_ENTRIES, length // 8)).bit_length() - 1
-            samples.append((np.flatnonzero(indices & (stride - 1) == stride // 2), stride))
-        return samples
+
+            def within(run: slice) -> Array:
+                return run.start + np.flatnonzero(indices[run] & (stride - 1) == stride // 2)
+
+            self._samples[mode] = np.concatenate(for_runs(within, len(indices), LONG_RUN)), stride
+        return self._samples[mode]
 
 
 def _gather_cost(rows: float) -> float:

@@ -20,6 +20,7 @@ from parcpd.kernels.jit.availability import CompileError
 from parcpd.kernels.workers import in_turns
 
 RUN = 1 << 16
+LONG_RUN = 1 << 18  # for work so light that threads would wait for one another's Python
 
 
 def index_type(length: int) -> Any:
@@ -65,7 +66,7 @@ def sorted_into_rows(
 
 
 def is_sorted(keys: Array) -> bool:
-    runs = (keys[start : start + RUN + 1] for start in range(0, len(keys), RUN))
+    runs = (keys[start : start + LONG_RUN + 1] for start in range(0, len(keys), LONG_RUN))
     return all((run[1:] >= run[:-1]).all() for run in runs)
 
 

@@ -1,10 +1,10 @@
-"""The compiled loop that reads lines of plain decimal numbers."""
+"""The compiled loop that reads entries from lines of plain decimal numbers."""
 
 from __future__ import annotations
 
 from llvmlite import ir
 
-from parcpd.kernels.jit.builder import INT64, Int, Kernel, Value
+from parcpd.kernels.jit.builder import INT32, INT64, Int, Kernel, Value
 from parcpd.kernels.jit.cpu import Cpu
 from parcpd.kernels.jit.machine_code import compiled
 from parcpd.kernels.jit.signature import Operand, Signature
@@ -17,19 +17,22 @@ def _signature(cpu: Cpu) -> Signature:
     arrays = {
         "text": Operand("uint8", lambda n: (n.length,)),
         "powers": Operand("float64", lambda n: (EXACT_POWERS + 1,)),
-        "numbers": Operand("float64", lambda n: (n.length // 2 + 1,), written=True),
+        "indices": Operand("uint32", lambda n: (n.order, n.capacity), written=True),
+        "values": Operand("float64", lambda n: (n.capacity,), written=True),
         "outcome": Operand("int64", lambda n: (2,), written=True),
     }
-    return Signature(arrays, ["length", "width"])
+    return Signature(arrays, ["length", "order", "capacity"])
 
 
 @compiled(_signature)
-def numbers_kernel(k: Kernel) -> None:
-    """Parse text that ends in a line feed. The outcome is a count of the numbers, and of doubts.
+def entries_kernel(k: Kernel) -> None:
+    """Parse text that ends in a line feed. The outcome is a count of the entries, and of doubts.
 
-    Anything but `width` numbers on a line, each of which one division gives exactly, is a doubt.
+    An entry is a line of `order` indices below 2^32, and a value that one division gives exactly.
+    Anything else is a doubt.
     """
-    (text, powers, numbers, outcome), (length, width), builder = k.arrays, k.integers, k.builder
+    (text, powers, indices, values, outcome), builder = k.arrays, k.builder
+    length, order, capacity = k.integers
     names = "mantissa", "digits", "point", "sign", "on_line", "count", "doubts"
     variables = {name: k.variable(INT64(0)) for name in names}
 
@@ -48,14 +51,26 @@ def numbers_kernel(k: Kernel) -> None:
     def end_number() -> None:
         digits, point = get("digits"), get("point")  # one more than the digits before it, or 0
         doubt(digits > EXACT_DIGITS)
-        number = builder.sitofp(get("mantissa").value, DOUBLE)
-        k.store_one(numbers + get("count"), number)
-        with builder.if_then(point + get("sign") > 0):
-            decimals = k.choose(point > 0, digits + 1 - point, 0).at_most(EXACT_POWERS)
-            number = builder.fdiv(number, k.load_one(powers + decimals))
-            signed = builder.select(get("sign") > 0, builder.fneg(number), number)
-            k.store_one(numbers + get("count"), signed)
-        put("count", get("count") + 1)
+        place, mantissa = get("count").at_most(capacity - 1), get("mantissa")
+        decimals = k.choose(point > 0, digits + 1 - point, 0).at_most(EXACT_POWERS)
+        with builder.if_else(get("on_line") < order) as (is_index, is_value):
+            with is_index:
+                with builder.if_then(point + get("sign") > 0):
+                    unit = Int(
+                        builder,
+                        builder.fptosi(k.load_one(powers + decimals.at_most(EXACT_DIGITS)), INT64),
+                    )
+                    doubt(mantissa % unit + get("sign") > 0)
+                    put("mantissa", mantissa // unit)
+                doubt(get("mantissa") > 0xFFFFFFFF)
+                target = indices + get("on_line") * capacity + place
+                builder.store(builder.trunc(get("mantissa").value, INT32), target.value)
+            with is_value:
+                number = builder.sitofp(mantissa.value, DOUBLE)
+                number = builder.fdiv(number, k.load_one(powers + decimals))
+                signed = builder.select(get("sign") > 0, builder.fneg(number), number)
+                k.store_one(values + place, signed)
+                put("count", get("count") + 1)
         put("on_line", get("on_line") + 1)
 
     def separate(byte: Int) -> None:
@@ -67,7 +82,7 @@ def numbers_kernel(k: Kernel) -> None:
         for name in "mantissa", "digits", "point", "sign":
             put(name, 0)
         with builder.if_then(equals(byte, ord("\n"))):
-            is_right = builder.or_(equals(get("on_line"), 0), equals(get("on_line"), width))
+            is_right = builder.or_(equals(get("on_line"), 0), equals(get("on_line"), order + 1))
             doubt(builder.not_(is_right))
             put("on_line", 0)
 
