@@ -19,6 +19,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from parcpd.kernels.entry_losses import GAUSSIAN
 from parcpd.model.cp_model import CPModel
@@ -109,7 +110,10 @@ def _stages(problem: Problem, starts: Starts, effort: float, guided: list[Stage]
             return on_tensor
     elif problem.term.tensor.storage == "sparse" and len(problem.modes) == len(problem.penalties):
         if not problem.term.missing:
-            return [Prune(starts, effort), *search([plain, amdm], "momentum")]
+            tensor: Any = problem.term.tensor
+            prune = Prune.of(tensor, starts, effort)
+            pruned = [replace(plain, state=prune.from_heavy_part)] * 2
+            return [prune, *search([*pruned, amdm] if prune.heavy else [plain, amdm], "momentum")]
         # With few entries observed, random starts mostly end with a component on a single entry.
         # The singular vectors depend on the start there, as the iteration for them is short.
         other = plain if problem.is_penalised else annealed

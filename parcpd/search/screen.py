@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from parcpd.kernels.entry_losses import GAUSSIAN
 from parcpd.search.candidates import Candidates, Tally
@@ -25,6 +26,9 @@ class Route:
     phase: str
     bound: float = 0
     singular: bool = False  # from the leading singular vectors, the first time round
+    state: Callable[[Problem, int], State] | None = (
+        None  # makes the start of an index, if not random
+    )
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,8 @@ class Screen:
             and problem.term.tensor.storage != "sparse"
         )
         leading = leading_component(problem) if is_led and problem.max_sweeps else None
-        state, phase = self.starts.state(problem, index, singular, leading), route.phase
+        make = route.state or partial(self.starts.state, singular=singular, leading=leading)
+        state, phase = make(problem, index), route.phase
         if problem.is_penalised and self.method.phase(phase).penalised and problem.max_sweeps > 1:
             informed = self.starts.given and index == 0 and _explains_anything(problem, state)
             phase = phase if informed else WARM_UP
