@@ -154,7 +154,8 @@ def _enough(budget: Budget, exact: float, problem: Problem, runs: Sequence[Run])
     objectives = objectives_of(problem, runs)
     least, sweeps = min(objectives), sum(len(run.history) for run in runs)
     winner, agreed = objectives.index(least), problem.term.layout.group.broadcast
-    if is_sparse and (observed.missing or not observed.is_plain):
+    is_large = problem.term.tensor.held_entries > POLICY.small_entries
+    if is_sparse and (is_large or observed.missing or not observed.is_plain):
         is_rugged = max(objectives) > (1 + POLICY.same_error) * least
     elif problem.is_constrained:
         is_rugged = max(objectives) > (1 + POLICY.rugged) * least

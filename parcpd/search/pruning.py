@@ -27,10 +27,11 @@ from parcpd.terms.sparse_terms import ENTRIES_PER_ROW, SparseLeastSquares
 
 HEAVY_ENTRIES = 20_000  # twenty times as many gave no better starts
 HEAVY_SHARE = 0.5  # of the squared norm; with less, they mislead a search that can afford them all
-FIRST_ROUNDS, LATER_ROUNDS = 8, 24  # on the heavy part, so that a fair model comes soon
+ROUNDS = 8  # on the heavy part; with three times as many, starts ended as far apart
 ADDED_SHARES = 1, 0.25, 0.5, 0.25  # of the rank, by turns: many find clusters, and few refine them
 BRIEF_SWEEPS = 3
-BACKGROUND = 0.3  # the norm of the random part of a column that begins at one entry
+BOUND = 1e-3  # on the heavy part, where pairs of components otherwise grow and cancel
+BACKGROUND = 3  # scales the random part of a new column; with much less, it keeps to its one entry
 ROUNDS_ON_ALL, WIDE_SWEEPS, NARROW_SWEEPS = 2, 6, 4
 
 
@@ -71,8 +72,8 @@ class Prune:
         """Collective: the start of that index."""
         assert self.heavy is not None
         term, layout, rank = problem.term, problem.term.layout, problem.rank
-        small = replace(problem, term=SparseLeastSquares(Listed(self.heavy.tensor)))
-        rounds = max(1, round((LATER_ROUNDS if index else FIRST_ROUNDS) * self.effort))
+        small = replace(problem, term=SparseLeastSquares(Listed(self.heavy.tensor)), bound=BOUND)
+        rounds = max(1, round(ROUNDS * self.effort))
         rng = np.random.default_rng([self.starts.seed, index])
         best = layout.group.from_root(lambda: _exchanged(small, rounds, rng))
         factors, dtype = [], term.tree.dtype
@@ -164,5 +165,5 @@ def _pruned(problem: Problem, state: State, count: int) -> State:
 
 
 def _better(problem: Problem, best: State | None, other: State) -> State:
-    gains = best is None or other.loss < best.loss * (1 - 1e-9)
+    gains = best is None or problem.objective(other) < problem.objective(best) * (1 - 1e-9)
     return other if problem.term.layout.group.broadcast(gains) or best is None else best
