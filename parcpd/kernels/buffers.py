@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from parcpd.base.arithmetic import ceil_div
 from parcpd.base.types import Array
 from parcpd.kernels.jit.cpu import LINE_BYTES
+from parcpd.kernels.jit.signature import address_of
 
 CACHE_WAY_BYTES, STAGGER_BYTES = 1 << 16, 4096 + LINE_BYTES
 
@@ -18,7 +19,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike, fortran: bool = Fals
     """An array that starts on a cache line, so that vector loads do not straddle two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + LINE_BYTES, np.uint8)
-    start = -raw.ctypes.data % LINE_BYTES
+    start = -address_of(raw) % LINE_BYTES
     return raw[start : start + size].view(dtype).reshape(shape, order="F" if fortran else "C")
 
 

@@ -43,7 +43,7 @@ def seconds_to(is_reached, listing, seed, **options):
 
 
 def completion_rows(splatt, folder, kind, shift):
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(len(SEEDS))  # a fit with the same seed would start at the answer
     planted = parcpd.CPModel(None, [rng.random((length, RANK)) - shift for length in SHAPE])
     places = rng.choice(np.prod(SHAPE), OBSERVED, replace=False)
     values = planted.at(indices := np.column_stack(np.unravel_index(places, SHAPE)))

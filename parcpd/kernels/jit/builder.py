@@ -57,6 +57,9 @@ class Int:
     def __gt__(self, other: Int | int) -> Value:
         return self.builder.icmp_signed(">", self.value, _raw(other))
 
+    def equals(self, other: Int | int) -> Value:
+        return self.builder.icmp_signed("==", self.value, _raw(other))
+
     def at_most(self, other: Int | int) -> Int:
         return Int(self.builder, self.builder.select(self < other, self.value, _raw(other)))
 

@@ -103,7 +103,7 @@ class CheckedFunction:
                 name = self._names[len(layouts)]
                 raise TypeError(f"kernel argument {name} must be an array, not {type(array)}")
             layouts.append((array.dtype, array.shape, array.strides, array.flags.writeable))
-            addresses.append(_address(array))
+            addresses.append(address_of(array))
         self._check(tuple(layouts), integers)
         return self._words.pack(*addresses, *integers)
 
@@ -130,4 +130,4 @@ def _fastest_address_reader() -> Callable[[Array], int]:
     return _address_from_struct if agrees else _address_from_ctypes
 
 
-_address = _fastest_address_reader()
+address_of = _fastest_address_reader()

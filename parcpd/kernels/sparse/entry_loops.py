@@ -8,13 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import chain
 
 import numpy as np
 
+from parcpd.base.arithmetic import ceil_div
 from parcpd.kernels.jit.builder import Int, Kernel, Pointer, Value
-from parcpd.kernels.jit.cpu import LINE_BYTES, Cpu
+from parcpd.kernels.jit.cpu import LINE_BYTES, TILE_VECTORS, Cpu
 from parcpd.kernels.jit.machine_code import compiled
 from parcpd.kernels.jit.signature import Operand, Signature
+from parcpd.kernels.sparse import BATCH, systems_room
 
 LOOKAHEAD = 24  # entries, whose rows are fetched early
 PANEL_VECTORS = 8  # of a row, summed at once
@@ -166,6 +169,7 @@ def _systems_signature(
         sets,
         slopes=Operand(stored, lambda n: (n.entries,)),
         curvatures=Operand("float64", lambda n: (n.entries * curved,)),
+        room=Operand("float64", lambda n: (systems_room(rank),), written=True),
         out=Operand("float64", lambda n: (n.rows, rank + 1, rank), written=True),
     )
 
@@ -176,32 +180,62 @@ def systems_kernel(
 ) -> None:
     """out[i] is the sum of outer((curvature * k, slope), l) over row i.
 
-    l is the k of the last set of matrices. As many rows of out[i] are summed at once as the
-    registers hold.
+    l is the k of the last set of matrices. A batch of entries is written out as two small matrices,
+    whose product is added to the sums. With one set they are symmetric, and half are computed.
     """
-    rows, (slopes, curvatures, out) = _Rows(k, rank, gathers), k.arrays[-3:]
-    offsets, builder = rows.offsets, k.builder
-    registers = 26 if k.cpu.vector_bytes == 64 else 12
-    height = min(rank + 1, max(1, registers // len(offsets)))
-    left = k.local_array(len(offsets) * k.lanes + 1)
+    rows, (slopes, curvatures, left, out) = _Rows(k, rank, gathers), k.arrays[-4:]
+    offsets, builder, lanes, width = (
+        rows.offsets,
+        k.builder,
+        k.lanes,
+        ceil_div(rank + 1, k.lanes) * k.lanes,
+    )
+    right = left + BATCH * width if curved or sets > 1 else left
+    sums = left + 2 * BATCH * width
+
+    def write_out(entry: Int, place: Int) -> None:
+        vectors = rows.product(entry, offsets)
+        if right is not left:
+            others = rows.product(entry, offsets, 1) if sets > 1 else vectors
+            for offset, vector in zip(offsets, others, strict=True):
+                k.store(right + place + offset, vector)
+        for offset, vector in zip(offsets, vectors, strict=True):
+            weighted = builder.fmul(vector, k.broadcast(curvatures + entry)) if curved else vector
+            k.store(left + place + offset, weighted)
+        k.store_one(left + place + rank, k.load_one(slopes + entry))
+
+    def add_tile(top: Int, first: Int, vectors: int, count: Int) -> None:
+        """To `lanes` lines from `top`, and so many vectors from the column `first`."""
+        columns = range(0, vectors * lanes, lanes)
+        places = [[sums + (top + i) * width + first + c for c in columns] for i in range(lanes)]
+        totals = [[k.variable(k.load(place)) for place in line] for line in places]
+        with k.loop(0, count * width, width) as at:
+            entries = [k.load(right + at + first + c) for c in columns]
+            for i, line in enumerate(totals):
+                weight = k.broadcast(left + at + top + i)
+                for total, vector in zip(line, entries, strict=True):
+                    k.add_product(total, vector, weight)
+        for place, total in zip(chain(*places), chain(*totals), strict=True):
+            k.store(place, builder.load(total))
+
+    def add_product(count: Int) -> None:
+        with k.loop(0, width, lanes) as top:
+            needed = (top + (lanes if sets == 1 else width)).at_most(len(offsets) * lanes)
+            whole = needed - needed % (TILE_VECTORS * lanes)
+            with k.loop(0, whole, TILE_VECTORS * lanes) as first:
+                add_tile(top, first, TILE_VECTORS, count)
+            for vectors in range(1, TILE_VECTORS):
+                with builder.if_then((needed - whole).equals(vectors * lanes)):
+                    add_tile(top, whole, vectors, count)
 
     for row, begin, end in rows:
-        with k.loop(0, rank + 1, height) as top:
-            lines = [(top + i).at_most(rank) for i in range(height)]  # any past the end repeat it
-            sums = [[k.accumulator() for _ in offsets] for _ in lines]
-            with k.loop(begin, end) as entry:
-                vectors = right = rows.product(entry, offsets)
-                if sets > 1:
-                    right = rows.product(entry, offsets, 1)
-                curvature = k.broadcast(curvatures + entry) if curved else k.vector(1.0)
-                for offset, vector in zip(offsets, vectors, strict=True):
-                    k.store(left + offset, builder.fmul(vector, curvature))
-                k.store_one(left + rank, k.load_one(slopes + entry))
-                for line, totals in zip(lines, sums, strict=True):
-                    weight = k.broadcast(left + line)
-                    for total, vector in zip(totals, right, strict=True):
-                        k.add_product(total, vector, weight)
-            for line, totals in zip(lines, sums, strict=True):
-                place = out + (row * (rank + 1) + line) * rank
-                for offset, total in zip(offsets, totals, strict=True):
-                    k.store_first(place + offset, builder.load(total), rank - offset)
+        with k.loop(0, width * width, lanes) as at:
+            k.store(sums + at, k.zero)
+        with k.loop(begin, end, BATCH) as first:
+            count = (end - first).at_most(BATCH)
+            with k.loop(0, count) as number:
+                write_out(first + number, number * width)
+            add_product(count)
+        with k.loop(0, rank + 1) as i, k.loop(0, rank) as j:
+            at = k.choose(i < j, j * width + i, i * width + j) if sets == 1 else i * width + j
+            k.store_one(out + (row * (rank + 1) + i) * rank + j, k.load_one(sums + at))

@@ -18,7 +18,9 @@ from parcpd.kernels.buffers import aligned_empty
 from parcpd.kernels.dense.passes import worth_compiling
 from parcpd.kernels.jit import cpu
 from parcpd.kernels.jit.availability import CompileError
+from parcpd.kernels.jit.signature import address_of
 from parcpd.kernels.khatri_rao import hadamard
+from parcpd.kernels.sparse import systems_room
 from parcpd.kernels.sparse.sorting import sorted_into_rows
 from parcpd.kernels.tall import is_tall
 from parcpd.kernels.workers import in_turns, worker_count
@@ -27,6 +29,7 @@ HEAVINESS = 128  # NumPy takes about so many times as long for a listed entry as
 CACHE_BYTES = 1 << 20  # rows of a larger matrix are fetched ahead
 TURNS, LEAST_TURN = 6, 1 << 15  # for each thread, so that none waits long; and entries in one
 ROW_COST = 4  # in entries
+PADDED_BYTES = 32
 LONG_ROW = 16  # entries, from which two are taken at once
 PIECE_NUMBERS = 1 << 18  # that NumPy holds at once, where nothing is compiled
 NOTHING = np.empty(0)
@@ -60,11 +63,19 @@ class EntryRows:
     def sums(self, matrices: Sequence[Array], out: Array, scale: float = 1) -> Array:
         """Fill `out` with `scale` times each row's sum of value * k, computed in its type."""
         rank, values = out.shape[1], self.values
-        is_short = rank * out.itemsize <= 128 and self.count >= LONG_ROW * self.rows
-        variant = out.dtype.name, None if values is None else values.dtype.name, 1 + is_short
-        matrices = [A if is_tall(A) else _aligned(A, out.dtype) for A in matrices]
+        # Whole vectors are gathered sooner, and nearby ranks then share a kernel.
+        spare = -rank % (PADDED_BYTES // out.itemsize)
+        is_padded = spare and not any(map(is_tall, (out, *matrices)))
+        width = rank + spare if is_padded else rank
+        padded = [A if is_tall(A) else _aligned(A, out.dtype, width) for A in matrices]
+        sums = aligned_empty((self.rows, width), out.dtype) if is_padded else out
+        is_short = width * out.itemsize <= 128 and self.count >= LONG_ROW * self.rows
+        variant = _name(out), None if values is None else _name(values), 1 + is_short
         numbers = NOTHING if values is None else values, np.array([scale], float)
-        if not self._ran("sums_kernel", variant, [matrices], lambda rows: (*numbers, out[rows])):
+        if self._ran("sums_kernel", variant, [padded], lambda rows: (*numbers, sums[rows])):
+            if is_padded:
+                out[...] = sums[:, :rank]
+        else:
             out[...] = 0
             for entries, rows in self._pieces(rank):
                 k = self._product(matrices, entries)
@@ -118,7 +129,13 @@ class EntryRows:
         out = np.empty((self.rows, rank + 1, rank))
         numbers = slopes, NOTHING if curvatures is None else curvatures
         variant = len(sets), slopes.dtype.name, curved
-        if not self._ran("systems_kernel", variant, sets, lambda rows: (*numbers, out[rows])):
+
+        def others(rows: slice) -> tuple[Array, ...]:
+            room = aligned_empty((systems_room(rank),), float)
+            room[...] = 0
+            return *numbers, room, out[rows]
+
+        if not self._ran("systems_kernel", variant, sets, others):
             out[...] = 0
             for entries, rows in self._pieces(rank * rank):
                 k, right = (self._product(matrices, entries) for matrices in (sets[0], sets[-1]))
@@ -136,7 +153,9 @@ class EntryRows:
         """Whether a compiled kernel did the work."""
         if (kernel := self._kernel(name, sets[0], *variant)) is None:
             return False
-        matrices = [_aligned(matrix, matrix.dtype) for each in sets for matrix in each]
+        matrices = [
+            _aligned(matrix, matrix.dtype, matrix.shape[1]) for each in sets for matrix in each
+        ]
         parts = self._parts(TURNS * worker_count() if worker_count() > 1 else 1)
 
         def run(number: int) -> None:
@@ -153,9 +172,7 @@ class EntryRows:
                 from parcpd.kernels.sparse import entry_loops
 
                 pairs = zip(self.indices, matrices, strict=True)
-                gathers = tuple(
-                    (A.dtype.name, i.dtype.name, A.nbytes > CACHE_BYTES) for i, A in pairs
-                )
+                gathers = tuple((_name(A), _name(i), A.nbytes > CACHE_BYTES) for i, A in pairs)
                 return getattr(entry_loops, name)(
                     cpu.host(), matrices[0].shape[1], gathers, *variant
                 )
@@ -190,14 +207,15 @@ def _add(out: Array, rows: Array, terms: Array) -> None:
     out[rows[firsts]] += np.add.reduceat(terms, firsts)
 
 
-def _aligned(matrix: Array, dtype: np.dtype) -> Array:
+def _name(array: Array) -> str:
+    return array.dtype.type.__name__  # several times faster than dtype.name
+
+
+def _aligned(matrix: Array, dtype: np.dtype, width: int) -> Array:
     """A row that straddles cache lines takes up to twice as long to gather."""
-    if (
-        matrix.dtype == dtype
-        and matrix.flags.c_contiguous
-        and matrix.ctypes.data % cpu.LINE_BYTES == 0
-    ):
+    is_ready = matrix.dtype == dtype and matrix.shape[1] == width and matrix.flags.c_contiguous
+    if is_ready and address_of(matrix) % cpu.LINE_BYTES == 0:
         return matrix
-    copy = aligned_empty(matrix.shape, dtype)
-    copy[...] = matrix
+    copy = aligned_empty((len(matrix), width), dtype)
+    copy[:, : matrix.shape[1]], copy[:, matrix.shape[1] :] = matrix, 0
     return copy

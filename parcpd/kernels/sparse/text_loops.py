@@ -42,9 +42,6 @@ def entries_kernel(k: Kernel) -> None:
     def put(name: str, value: Int | int) -> None:
         builder.store(value.value if isinstance(value, Int) else INT64(value), variables[name])
 
-    def equals(a: Int, b: Int | int) -> Value:
-        return builder.icmp_signed("==", a.value, b.value if isinstance(b, Int) else INT64(b))
-
     def doubt(condition: Value) -> None:
         put("doubts", get("doubts") + k.choose(condition, 1, 0))
 
@@ -81,16 +78,16 @@ def entries_kernel(k: Kernel) -> None:
                 doubt(get("point") + get("sign") > 0)
         for name in "mantissa", "digits", "point", "sign":
             put(name, 0)
-        with builder.if_then(equals(byte, ord("\n"))):
-            is_right = builder.or_(equals(get("on_line"), 0), equals(get("on_line"), order + 1))
+        with builder.if_then(byte.equals(ord("\n"))):
+            is_right = builder.or_(get("on_line").equals(0), get("on_line").equals(order + 1))
             doubt(builder.not_(is_right))
             put("on_line", 0)
 
     def mark(byte: Int) -> None:
-        is_point, is_minus = equals(byte, ord(".")), equals(byte, ord("-"))
-        is_first = equals(get("digits") + get("point") + get("sign"), 0)
+        is_point, is_minus = byte.equals(ord(".")), byte.equals(ord("-"))
+        is_first = (get("digits") + get("point") + get("sign")).equals(0)
         is_placed = builder.select(
-            is_point, equals(get("point"), 0), builder.and_(is_minus, is_first)
+            is_point, get("point").equals(0), builder.and_(is_minus, is_first)
         )
         doubt(builder.not_(is_placed))
         put("point", k.choose(is_point, get("digits") + 1, 0))
@@ -104,7 +101,7 @@ def entries_kernel(k: Kernel) -> None:
                 put("mantissa", get("mantissa") * 10 + digit)
                 put("digits", get("digits") + 1)
             with no:
-                spaces = [equals(byte, ord(space)) for space in " \t\r\n"]
+                spaces = [byte.equals(ord(space)) for space in " \t\r\n"]
                 is_space = builder.or_(builder.or_(*spaces[:2]), builder.or_(*spaces[2:]))
                 with builder.if_else(is_space) as (space, other):
                     with space:
