@@ -169,6 +169,22 @@ def test_auto_completes_a_tensor_from_a_few_entries():
     assert distance(planted, parcpd.cp(X, 3, n_starts=2, tol=1e-6).model) < 0.005
 
 
+def test_auto_completes_positive_data_from_its_first_start():
+    rng, shape = np.random.default_rng(5), (150, 140, 130)
+    planted = parcpd.CPModel(None, [rng.random((length, 6)) for length in shape])
+    seen, held = rng.integers(shape, size=(2, 20_000, 3))
+    seen = np.unique(seen, axis=0)
+    X = parcpd.from_entries(seen, planted.at(seen), shape, "missing", storage="sparse")
+    model = parcpd.cp(X, 6, n_starts=1, max_sweeps=150).model
+    np.testing.assert_allclose(model.at(held), planted.at(held), rtol=0.05)
+
+
+@pytest.mark.parametrize("shape", [(120, 110, 100), (24, 22, 20, 21)])
+def test_a_completion_of_centred_data_is_near_its_end_after_three_sweeps(shape):
+    X, _ = parcpd.synthetic(shape, 5, nonzeros=70_000, unlisted="missing", noise=0.1)
+    assert parcpd.cp(X, 5, n_starts=1, max_sweeps=3).rel_error < 0.11
+
+
 def test_auto_finds_the_rates_of_events():
     X, planted = parcpd.synthetic((60, 50, 40), 3, nonzeros=20_000)
     array, result = whole(X), parcpd.cp(X, 3, loss="poisson", n_starts=2, tol=1e-6)

@@ -11,7 +11,7 @@
 
 With another loss, entry weights or a constraint on whole columns, a Guide first runs those stages
 on plain least squares, and its model is the first start of stage 2. A sparse tensor has no core.
-Its first start comes from Prune or, if the unlisted entries are missing, from singular vectors.
+Its starts come from Prune or, if the unlisted entries are missing, mostly from singular vectors.
 """
 
 from __future__ import annotations
@@ -19,14 +19,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
+from parcpd.data.sparse.listed import Listed
 from parcpd.kernels.entry_losses import GAUSSIAN
 from parcpd.model.cp_model import CPModel
 from parcpd.search.bounding import Bound, Release
 from parcpd.search.budget import Budget
 from parcpd.search.candidates import Stage
 from parcpd.search.comparison import EXACT_ERROR, agreeing, is_close, objectives_of
+from parcpd.search.completion_start import from_singular_vectors, is_uncentred
 from parcpd.search.compress import Compress
 from parcpd.search.guide import Guide
 from parcpd.search.policy import POLICY
@@ -96,10 +97,7 @@ def _stages(problem: Problem, starts: Starts, effort: float, guided: list[Stage]
     # Each route favours its own minima, so the starts take them by turns.
     amdm, plain = Route("amdm"), Route("momentum")
     bounded_amdm, annealed = Route("amdm", POLICY.bound), Route("anneal", POLICY.bound)
-    from_singular_vectors, mild = (
-        replace(annealed, singular=True),
-        Route("mild anneal", POLICY.bound),
-    )
+    annealed_singular, mild = replace(annealed, singular=True), Route("mild anneal", POLICY.bound)
     unbounded = [amdm, replace(plain, singular=True), amdm, plain]
     if guided:
         may_bound = loss == GAUSSIAN and not problem.is_penalised
@@ -108,23 +106,27 @@ def _stages(problem: Problem, starts: Starts, effort: float, guided: list[Stage]
         )
         if not problem.term.observed.is_plain:  # a core serves only least squares
             return on_tensor
-    elif problem.term.tensor.storage == "sparse" and len(problem.modes) == len(problem.penalties):
-        if not problem.term.missing:
-            tensor: Any = problem.term.tensor
-            prune = Prune.of(tensor, starts, effort)
+    elif isinstance(listed := problem.term.observed, Listed) and len(problem.modes) == len(
+        problem.penalties
+    ):
+        if not listed.missing:
+            prune = Prune.of(listed.tensor, starts, effort)
             pruned = [replace(plain, state=prune.from_heavy_part)] * 2
             return [prune, *search([*pruned, amdm] if prune.heavy else [plain, amdm], "momentum")]
-        # With few entries observed, random starts mostly end with a component on a single entry.
-        # The singular vectors depend on the start there, as the iteration for them is short.
+        # With few entries observed, random starts mostly end with a component on a single entry,
+        # unless they and the data are positive, as even starts are. The singular vectors depend on
+        # the start, as the iteration for them is short.
         other = plain if problem.is_penalised else annealed
-        return search([replace(other, singular=True)] * 3 + [other], "momentum")
+        singular = replace(other, state=partial(from_singular_vectors, starts))
+        routes = [other, singular] if is_uncentred(listed) else [*[singular] * 3, other]
+        return search(routes, "momentum")
     elif len(problem.modes) < len(problem.penalties):  # AMDM needs every factor to move
         on_tensor = on_wide_core = search([plain], "momentum")
     elif problem.is_penalised:  # a ridge is a bound of its own
         on_tensor = on_wide_core = search(unbounded, "momentum")
     else:
-        on_tensor = search([bounded_amdm, from_singular_vectors, mild], "mild anneal")
-        on_wide_core = search([from_singular_vectors, mild, annealed], "anneal")
+        on_tensor = search([bounded_amdm, annealed_singular, mild], "mild anneal")
+        on_wide_core = search([annealed_singular, mild, annealed], "anneal")
     draft = search(unbounded, "momentum", replace(starts, count=1))[:1]
     return [
         Compress(

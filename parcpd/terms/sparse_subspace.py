@@ -11,7 +11,7 @@ from parcpd.kernels.sparse.entry_rows import EntryRows
 from parcpd.kernels.sparse.sorting import gathered, most_keys, sorted_order
 from parcpd.parallel.sparse_grid import hashed
 
-ITERATIONS, SPARE_VECTORS = 6, 6
+ITERATIONS, SPARE_VECTORS = 4, 6
 
 
 def leading_vectors_of(listed: Listed, mode: int, count: int, rng: np.random.Generator) -> Array:

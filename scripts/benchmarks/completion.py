@@ -23,6 +23,11 @@ from scripts.reporting import print_table
 
 SHAPE, RANK, OBSERVED, HELD_OUT, NOISE = (400, 400, 400), 10, 640_000, 20_000, 0.1
 SEEDS, ALTO_ITERATIONS = range(5), 20
+FACTORS = {
+    "Gaussian": lambda rng, shape: rng.standard_normal(shape),
+    "positive": lambda rng, shape: rng.random(shape),
+    "signed uniform": lambda rng, shape: rng.random(shape) - 0.5,
+}
 PEAK = """
 import re, sys, parcpd
 parcpd.cp(parcpd.load(sys.argv[1]), 10)
@@ -42,9 +47,9 @@ def seconds_to(is_reached, listing, seed, **options):
     return np.inf
 
 
-def completion_rows(splatt, folder, kind, shift):
+def completion_rows(splatt, folder, kind):
     rng = np.random.default_rng(len(SEEDS))  # a fit with the same seed would start at the answer
-    planted = parcpd.CPModel(None, [rng.random((length, RANK)) - shift for length in SHAPE])
+    planted = parcpd.CPModel(None, [FACTORS[kind](rng, (length, RANK)) for length in SHAPE])
     places = rng.choice(np.prod(SHAPE), OBSERVED, replace=False)
     values = planted.at(indices := np.column_stack(np.unravel_index(places, SHAPE)))
     values += rng.normal(0, deviation := NOISE * values.std(), OBSERVED)
@@ -105,8 +110,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
         rows = [
-            *completion_rows(arguments.splatt, Path(folder), "positive", 0),
-            *completion_rows(arguments.splatt, Path(folder), "signed", 0.5),
+            *(r for kind in FACTORS for r in completion_rows(arguments.splatt, Path(folder), kind)),
             *poisson_rows(arguments.alto, arguments.counts),
         ]
     table = [(name, seed, f"{a:.2f}", f"{b:.2f}", f"{b / a:.1f}") for name, seed, a, b in rows]
