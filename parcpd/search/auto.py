@@ -111,8 +111,9 @@ def _stages(problem: Problem, starts: Starts, effort: float, guided: list[Stage]
     ):
         if not listed.missing:
             prune = Prune.of(listed.tensor, starts, effort)
-            pruned = [replace(plain, state=prune.from_heavy_part)] * 2
-            return [prune, *search([*pruned, amdm] if prune.heavy else [plain, amdm], "momentum")]
+            pruned = replace(plain, state=prune.from_heavy_part)
+            routes = [pruned] if _is_large(problem) else [pruned, pruned, amdm]
+            return [prune, *search(routes if prune.heavy else [plain, amdm], "momentum")]
         # With few entries observed, random starts mostly end with a component on a single entry,
         # unless they and the data are positive, as even starts are. The singular vectors depend on
         # the start, as the iteration for them is short.
@@ -139,6 +140,10 @@ def _stages(problem: Problem, starts: Starts, effort: float, guided: list[Stage]
     ]
 
 
+def _is_large(problem: Problem) -> bool:
+    return problem.term.tensor.held_entries > POLICY.small_entries
+
+
 def _method(*phases: Phase) -> Method:
     return Method(phases, keeps_best=True)
 
@@ -156,8 +161,7 @@ def _enough(budget: Budget, exact: float, problem: Problem, runs: Sequence[Run])
     objectives = objectives_of(problem, runs)
     least, sweeps = min(objectives), sum(len(run.history) for run in runs)
     winner, agreed = objectives.index(least), problem.term.layout.group.broadcast
-    is_large = problem.term.tensor.held_entries > POLICY.small_entries
-    if is_sparse and (is_large or observed.missing or not observed.is_plain):
+    if is_sparse and (_is_large(problem) or observed.missing or not observed.is_plain):
         is_rugged = max(objectives) > (1 + POLICY.same_error) * least
     elif problem.is_constrained:
         is_rugged = max(objectives) > (1 + POLICY.rugged) * least

@@ -3,7 +3,8 @@
 python -m scripts.benchmarks.sparse --alto PATH --splatt PATH [--ranks 16 32] FILE.tns ...
 
 Run it on one process: each side then has a thread for each core. ALTO must be compiled for the
-ranks. The fit to reach is the one at which ALTO stops, and parcpd runs its default method.
+ranks. The fit to reach is the one at which ALTO stops, and parcpd runs its default method. The
+ratio in brackets leaves out the start and end of Python.
 """
 
 import argparse
@@ -23,12 +24,13 @@ from scripts.reporting import print_table
 SWEEPS = 6
 # The process reports its own peak, since a child's starts from that of its parent.
 TO_FIT = """
-import json, re, sys, warnings, parcpd
+import json, re, sys, time, warnings
+from parcpd import cp, load
 warnings.simplefilter("ignore")
-X, target = parcpd.load(sys.argv[1]), float(sys.argv[3])
-result = parcpd.cp(X, int(sys.argv[2]), callback=lambda sweep: 1 - sweep.rel_error >= target)
+began, target = time.perf_counter(), float(sys.argv[3])
+result = cp(load(sys.argv[1]), int(sys.argv[2]), callback=lambda s: 1 - s.rel_error >= target)
 peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
-print(json.dumps([result.fit, int(peak)]))
+print(json.dumps([result.fit, time.perf_counter() - began, int(peak)]))
 """
 
 
@@ -74,11 +76,14 @@ def solution_rows(arguments):
         command = arguments.alto, "-l", "als", "-r", rank, "-m", 1000, "-x", 1, "-i", path
         text, theirs = output("/usr/bin/time", "-f", "peak %M", *command)
         target, their_peak = float(re.findall(r"fit: (\S+)", text)[-1]), text.split()[-1]
-        text, ours = output(sys.executable, "-c", TO_FIT, path, rank, target)
-        fit, peak = json.loads(text.splitlines()[0])
-        ratio = round(theirs / ours, 2) if fit >= target else f"ended at {fit:.5f}"
+        command = sys.executable, "-c", TO_FIT, path, rank, target
+        output(*command)  # compiles the kernels, as ALTO has been compiled
+        text, ours = output(*command)
+        fit, imported, peak = json.loads(text.splitlines()[0])
+        ratios = f"{theirs / ours:.1f} ({theirs / imported:.1f})"
+        ratios = ratios if fit >= target else f"ended at {fit:.5f}"
         peaks = (int(size) // 1000 for size in (peak, their_peak))
-        yield path.stem, f"{target:.5f}", f"{ours:.2f}", f"{theirs:.2f}", ratio, *peaks
+        yield path.stem, f"{target:.5f}", f"{ours:.2f}", f"{theirs:.2f}", ratios, *peaks
 
 
 if __name__ == "__main__":
