@@ -23,9 +23,13 @@ def is_tall(A: Array) -> bool:
     return A.size >= TALL_ENTRIES and type(A) is np.ndarray and len(A) > 16 * A.shape[-1]
 
 
+def _run_rows(A: Array) -> int:
+    return max(64, RUN_ENTRIES // A.shape[1])
+
+
 def in_runs[T](work: Callable[[slice], T], A: Array) -> list[T]:
     """Call `work` on runs of A's rows. The threads have no say in where those begin."""
-    step = max(64, RUN_ENTRIES // A.shape[1])
+    step = _run_rows(A)
     return in_turns(
         lambda n: work(slice(n * step, (n + 1) * step)), ceil_div(len(A), step), 4 * A.size
     )
@@ -48,6 +52,14 @@ def inner(a: Array, b: Array) -> Array:
         return left.T.dot(left if a is b else b[rows])
 
     return np.sum(in_runs(product, a), axis=0)
+
+
+def column_products(a: Array, b: Array) -> Array:
+    """The diagonal of a.T @ b."""
+    if not is_tall(a):
+        return np.einsum("ir,ir->r", a, b, dtype=float)
+    ones = np.ones(_run_rows(a))
+    return np.sum(in_runs(lambda rows: ones[: len(a[rows])].dot(a[rows] * b[rows]), a), axis=0)
 
 
 def extrapolated(A: Array, earlier: Array, reach: float) -> Array:
@@ -85,7 +97,7 @@ def scaled_columns(A: Array, norms: Array) -> Array:
     if not (is_tall(A) and A.flags.c_contiguous):
         return A / beside(A, norms)
     # Against a long row of the inverses, NumPy's inner loop is not a few entries long.
-    inverses, flat = np.tile(1 / norms, max(64, RUN_ENTRIES // len(norms))), A.reshape(-1)
+    inverses, flat = np.tile(1 / norms, _run_rows(A)), A.reshape(-1)
 
     def scale(rows: slice) -> None:
         run = flat[rows.start * len(norms) : rows.stop * len(norms)]

@@ -24,7 +24,14 @@ def solve_rows(Z: Array, M: Array, may_overwrite: bool = False) -> Array:
     if Z.ndim > 2 or not tall.is_tall(M):
         return _solved(Z, beside(M, inverse), M, accurate)
     out = M if may_overwrite else aligned_empty(M.shape, M.dtype)
-    tall.in_runs(lambda rows: np.copyto(out[rows], _solved(Z, inverse, M[rows], accurate)), M)
+
+    def solve(rows: slice) -> None:
+        if accurate and not may_overwrite:
+            np.matmul(M[rows], inverse, out=out[rows])
+        else:
+            out[rows] = _solved(Z, inverse, M[rows], accurate)
+
+    tall.in_runs(solve, M)
     return out
 
 

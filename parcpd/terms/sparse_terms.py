@@ -110,7 +110,7 @@ class SparseLeastSquares(LeastSquares):
         if not self._last or self._last[0] != mode or any(p.L is not p.A for p in probes):
             return 0.0, math.inf
         M, A = self._last[1], self.layout.share_of(mode, probes[mode].A)
-        return float(tall.inner(M, A).diagonal() @ weights), 1
+        return float(tall.column_products(M, A) @ weights), 1
 
 
 class Completion(SparseLeastSquares):

@@ -85,7 +85,7 @@ def relative_error(
     group, scale = listed.layout.group, 1 / (listed.norm or 1)
     if listed.has_zeros:  # several times faster than a visit to each entry
         mode = int(np.argmin(listed.tensor.shape))
-        inner = tall.inner(tree.mttkrp(mode, factors), factors[mode]).diagonal() @ weights
+        inner = tall.column_products(tree.mttkrp(mode, factors), factors[mode]) @ weights
         parts = [float(listed.norm > 0) / (2 * group.size) - inner]
     else:
         parts = over_listed(
