@@ -99,7 +99,7 @@ class Rules:
                 return DEGENERATE
         elif growth <= SETTLED_GROWTH and not _gains_are_rising(problem, recent):
             is_long = count >= SHORTEST_PLATEAU or out_of_patience
-            if is_long and half <= POLICY.settled_gain * problem.tol:
+            if is_long and half <= POLICY.settled_gain * problem.tol * _room(problem, recent):
                 return SETTLED
             if stop := error_settled(problem, recent):
                 return stop
