@@ -242,6 +242,31 @@ print(parcpd.cp(x, 2).rel_error, parcpd.cp(x, 2, nonnegative=True, n_starts=1).r
     assert max(map(float, done.stdout.split())) < 1e-6
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@given(shapes, st.sampled_from([1, 3, 4, 13, 27]), st.sampled_from("CF"))
+def test_a_compiled_sweep_solves_each_mode_in_turn(vector_unit, dtype, shape, rank, order):
+    array = np.array(np.random.default_rng(0).random(shape), dtype, order=order)
+    factors = [A / np.linalg.norm(A, axis=0) for A in gaussian_factors(shape, rank)]
+    swept = SmallSweep(array, rank, 0.5)(factors, [A.T @ A for A in factors], 0.1)
+    for mode in range(len(shape)):
+        Z = math.prod(A.T @ A for k, A in enumerate(factors) if k != mode) + 0.1 * np.eye(rank)
+        A = np.linalg.solve(Z, einsum_mttkrp(0.5 * array.astype(float), factors, mode).T).T
+        factors[mode] = A / (weights := np.linalg.norm(A, axis=0))
+    for A, expected, gram in zip(swept.factors, factors, swept.grams, strict=True):
+        np.testing.assert_allclose(A, expected, atol=1e-9)
+        np.testing.assert_allclose(gram, expected.T @ expected, atol=1e-9)
+    np.testing.assert_allclose(swept.weights, weights, rtol=1e-8)
+    assert swept.overlap == pytest.approx(0.5 * np.vdot(array, full(factors, weights)), 1e-8)
+
+
+@pytest.mark.parametrize("fault", ["twin columns", "zero column"])
+def test_a_compiled_sweep_declines_what_needs_care(fault):
+    factors = [np.eye(length, 2) for length in (4, 5, 6)]
+    array = full(factors, np.array([1.0, fault == "twin columns"]))
+    factors = [A[:, [0, 0]] for A in factors] if fault == "twin columns" else factors
+    assert SmallSweep(array, 2, 1)(factors, [A.T @ A for A in factors], 0) is None
+
+
 def test_small_tensors_do_not_import_the_compiler():
     script = "import parcpd, sys; parcpd.cp([[1, 2], [2, 5]], 1); print('llvmlite' in sys.modules)"
     assert run_python("-c", script).stdout.strip() == "False"

@@ -20,7 +20,7 @@ from parcpd.solve.problem import Problem
 from parcpd.solve.starts import Starts, feasible_rows
 from parcpd.solve.state import Run, State
 from parcpd.solve.stopping import after
-from parcpd.terms.least_squares import LeastSquares
+from parcpd.terms.choice import term_of
 
 MOST_COLUMNS = 1024  # of the core's unfolding, each of which is a column of one MTTKRP
 SPARE_NUMBERS = 1 << 22  # at order 3, that MTTKRP takes no more memory than the rows' systems do
@@ -61,7 +61,7 @@ def _turns(gram: Array, rank: int, order: int, starts: Starts, index: int) -> li
     """The factors, but for the first, of the core whose first unfolding has that Gram matrix."""
     squares, vectors = np.linalg.eigh(gram)
     core = (vectors[:, -rank:] * np.sqrt(squares[-rank:].clip(0))).T.reshape((rank,) * order)
-    term = LeastSquares(Observed(as_tensor(np.ascontiguousarray(core))))
+    term = term_of(Observed(as_tensor(np.ascontiguousarray(core))))
     problem = Problem.unconstrained(term, rank, 0, ALL_SWEEPS)
     method = Method((damped_amdm(rank, after(AMDM_SWEEPS), then=ALS.name), ALS))
     run = drive(problem, method, Run.at(Starts(seed=starts.seed).state(problem, index), "amdm"))

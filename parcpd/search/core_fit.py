@@ -16,8 +16,8 @@ from parcpd.search.candidates import Core, Kind
 from parcpd.search.policy import POLICY
 from parcpd.solve.problem import Problem
 from parcpd.solve.state import Run, State
+from parcpd.terms.choice import term_of
 from parcpd.terms.compressed import Compressed
-from parcpd.terms.least_squares import LeastSquares
 from parcpd.terms.tucker import Tucker
 
 CORE_TOL, CORE_SWEEPS = 1e-9, 5000  # the user's limits count sweeps of the tensor
@@ -37,7 +37,7 @@ class CoreFit:
                 Compressed(tucker.gathered()), whole.rank, whole.penalties, tol, sweeps
             )
         else:
-            term = LeastSquares(Observed(as_tensor(tucker.core)))
+            term = term_of(Observed(as_tensor(tucker.core)))
             problem = Problem.unconstrained(term, whole.rank, tol, sweeps)
         resolved = tucker.lost > 1e3 * whole.term.rounding
         floor = math.sqrt(tucker.lost) / problem.term.norm if resolved else 0

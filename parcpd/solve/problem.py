@@ -85,6 +85,10 @@ class Problem:
         return replace(self, term=self.term.in_float32) if gains else self
 
     @cached_property
+    def is_free(self) -> bool:
+        return all(penalty is FREE for penalty in self.penalties)
+
+    @cached_property
     def is_restricted(self) -> bool:
         return self.is_constrained or self.is_penalised
 

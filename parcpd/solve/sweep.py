@@ -13,7 +13,7 @@ from parcpd.base.stopwatch import counts_as
 from parcpd.base.types import Array
 from parcpd.kernels import tall
 from parcpd.parallel.grid import Grid
-from parcpd.solve.metrics import Metric
+from parcpd.solve.metrics import EUCLIDEAN, Metric
 from parcpd.solve.penalties import FREE, Penalty
 from parcpd.solve.problem import Problem
 from parcpd.solve.rows import times
@@ -40,6 +40,9 @@ def sweep(
     with `shift` added to the diagonal of the product. `damping` shortens each step.
     """
     term, layout = problem.term, problem.term.layout
+    is_plain = metric is EUCLIDEAN and problem.is_free and not damping
+    if is_plain and (swept := term.plain_sweep(start, shift)):
+        return swept
     probes = list(start)
     for n in problem.modes:
         penalty, present = problem.penalties[n], probes[n].A

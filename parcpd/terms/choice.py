@@ -9,6 +9,7 @@ from parcpd.kernels.entry_losses import GAUSSIAN
 from parcpd.terms.any_loss import AnyLoss, SliceWeighted
 from parcpd.terms.incomplete import Imputed, RowWise, needs_row_systems
 from parcpd.terms.least_squares import LeastSquares
+from parcpd.terms.small import Small, SmallImputed, is_small
 from parcpd.terms.sparse_terms import Completion, SparseLeastSquares, SparsePoisson
 
 
@@ -26,9 +27,10 @@ def term_of(observed: Observed, is_linear: bool = False, searches: bool = False)
     if not observed.is_plain:
         return AnyLoss(observed)
     if observed.missing is None:
-        return LeastSquares(observed)
-    by_row = is_linear or needs_row_systems(observed.missing)
-    return RowWise(observed) if by_row else Imputed(observed)
+        return (Small if is_small(observed) else LeastSquares)(observed)
+    if is_linear or needs_row_systems(observed.missing):
+        return RowWise(observed)
+    return (SmallImputed if is_small(observed) else Imputed)(observed)
 
 
 def slice_weights(observed: Observed) -> list[Array] | None:

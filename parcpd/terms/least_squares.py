@@ -163,6 +163,12 @@ class LeastSquares:
         _, _, Ls, Zs, _, _ = zip(*probes, strict=True)
         return System(hadamard(Zs[:mode] + Zs[mode + 1 :]), self.mttkrp(mode, Ls))
 
+    def plain_sweep(
+        self, probes: Sequence[Probe], shift: float
+    ) -> tuple[Array, tuple[Probe, ...]] | None:
+        """What `sweep` gives with no penalty and in least squares, if the term has a faster way."""
+        return None
+
     def error(self, weights: Array, factors: Sequence[Array]) -> float:
         """The true relative error over the observed entries, from one pass."""
         squares = self.block.residual_squares(weights * self.norm, factors, 1 / self.norm)

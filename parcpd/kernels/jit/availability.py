@@ -18,7 +18,7 @@ class CompileError(RuntimeError):
 
 
 def can_compile() -> bool:
-    """The first call imports llvmlite, which small tensors should never pay for."""
+    """The first call imports llvmlite, which work that needs no kernel should not pay for."""
     _import_compiler()
     return not _failed
 

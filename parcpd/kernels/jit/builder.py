@@ -160,6 +160,9 @@ class Kernel:
         total = self._call(name, self.vector, a, b, self.builder.load(accumulator))
         self.builder.store(total, accumulator)
 
+    def square_root(self, vector: Value) -> Value:
+        return self._call(f"llvm.sqrt.v{self.lanes}{ELEMENTS[self.dtype][1]}", self.vector, vector)
+
     def first_lanes(self, count: Int | int, lanes: int | None = None) -> Value:
         """The mask that selects the first `count` lanes."""
         lanes = lanes or self.lanes

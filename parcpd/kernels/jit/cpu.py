@@ -49,6 +49,6 @@ class Cpu:
 
 @cache
 def host() -> Cpu:
-    import llvmlite.binding as llvm  # small tensors never pay for this import
+    import llvmlite.binding as llvm  # only work that needs a kernel pays for this import
 
     return Cpu(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
