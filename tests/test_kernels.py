@@ -15,6 +15,7 @@ from parcpd.kernels.buffers import Scratch
 from parcpd.kernels.dense import contract, imputation, tree
 from parcpd.kernels.dense.passes import plan_passes
 from parcpd.kernels.dense.reconstruct import reconstruct_into, residual_squares
+from parcpd.kernels.dense.small_sweep import SmallSweep
 from parcpd.kernels.jit import availability, cpu
 from parcpd.kernels.jit.machine_code import compiled
 from parcpd.kernels.jit.signature import Operand, Signature
