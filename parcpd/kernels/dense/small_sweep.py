@@ -39,7 +39,7 @@ class SmallSweep:
         split, width = optimal_split(stored.shape), rank + -rank % host.lanes("float64")
         x = stored.reshape(math.prod(stored.shape[:split]), -1)
         starts = list(accumulate(stored.shape, initial=0))
-        self.step, self.rank, self.settings = -1 if is_fortran else 1, rank, np.array([0, scale])
+        self.step, self.rank, self.settings = -1 if is_fortran else 1, rank, np.array([0.0, scale])
         self.address = address_of(block)
         self.spans = [slice(*ends) for ends in pairwise(starts)][:: self.step]
 
