@@ -119,8 +119,11 @@ def _compiled_middle(x: Array, factors: Sequence[Array], out: Array, scratch: Sc
     for panel in tiling.middle_panels(len(out), host.panel_ranks, host.tile_columns):
         sums = out[panel.ranks]
         # Between them, a strip's tiles prefetch at least as many cache lines as they read.
-        fetches = strip_bytes // (cpu.LINE_BYTES * panel.tiles) + 1
-        patch = tiling.middle_patch(length, columns, x.strides[1], out.itemsize, len(sums))
+        fetches = host.rows_together * strip_bytes // (cpu.LINE_BYTES * panel.tiles) + 1
+        if host.vector_bytes == cpu.LINE_BYTES:
+            patch = tiling.middle_patch(length, columns, x.strides[1], out.itemsize, len(sums))
+        else:
+            patch = tiling.narrow_middle_patch(length, columns, out.itemsize, len(sums))
         kernel = middle_kernel(host, *_types(x, out), panel.width, fetches, patch.staged)
         w = _packed(halves, 1, length, panel, 1, scratch)
         sizes = [panel.tiles, panel.wide, patch.band, patch.chunk, patch.span]

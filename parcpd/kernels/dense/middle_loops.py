@@ -9,7 +9,7 @@ import numpy as np
 
 from parcpd.base.arithmetic import ceil_div
 from parcpd.kernels.dense.tile_loops import column_tiles, total_columns
-from parcpd.kernels.dense.tiling import TALLEST_BAND
+from parcpd.kernels.dense.tiling import STRIP_BYTES
 from parcpd.kernels.jit.builder import Int, Kernel, Pointer, Value
 from parcpd.kernels.jit.cpu import DEPTH, LINE_BYTES, Cpu
 from parcpd.kernels.jit.machine_code import compiled
@@ -82,7 +82,8 @@ def middle_kernel(
     x, w, out = k.arrays
     pages, length, columns, x_page, x_row, out_rank, tiles, wide, band, chunk, span = k.integers
     full, half = DEPTH * k.lanes, DEPTH * k.lanes // 2
-    stage = k.local_array(TALLEST_BAND * full)
+    together = k.cpu.rows_together
+    stage = k.local_array(STRIP_BYTES // np.dtype(dtype).itemsize)
 
     def tile(strip: Strip, number: Int, r: Int, count: int, staging: bool = False) -> None:
         vectors = list(zip(range(0, full, k.lanes), strip.masks, strict=False))
@@ -98,10 +99,8 @@ def middle_kernel(
                 for place, _, _ in chain(*cells):
                     k.prefetch(place + full)
         w_tile = w + (number * length + strip.first) * k.lanes
-        with k.loop(0, strip.rows) as j:
-            for _ in range(ceil_div(fetches * len(vectors), DEPTH)):
-                strip.ahead.fetch()
-            k.prefetch(w_tile + (j + band) * k.lanes)
+
+        def add_row(j: Int) -> None:
             weights = [k.broadcast(w_tile + j * k.lanes + c) for c in range(count)]
             for (v, mask), row in zip(vectors, cells, strict=True):
                 if staged and not staging:
@@ -112,6 +111,18 @@ def middle_kernel(
                     k.store(stage + j * full + v, entries)
                 for weight, (_, _, total) in zip(weights, row, strict=True):
                     k.add_product(total, entries, weight)
+
+        whole = strip.rows - strip.rows % together
+        with k.loop(0, whole, together) as j:
+            for _ in range(ceil_div(fetches * len(vectors), DEPTH)):
+                strip.ahead.fetch()
+            for row in range(0, together, LINE_BYTES // k.cpu.vector_bytes):
+                k.prefetch(w_tile + (j + band + row) * k.lanes)
+            for row in range(together):
+                add_row(j + row)
+        if together > 1:
+            with k.loop(whole, strip.rows) as j:
+                add_row(j)
         for place, mask, total in chain(*cells):
             k.store(place, k.builder.load(total), mask)
 
@@ -130,7 +141,7 @@ def middle_kernel(
             stop = (start + chunk).at_most(right)
             whole = stop - (stop - start) % full
             following = k.choose(stop < right, first * x_row + stop, next_band)
-            calls = rows * tiles * fetches * (stop - start) // full + 1
+            calls = rows // together * tiles * fetches * (stop - start) // full + 1
             ahead = Lookahead(k, page + following, band, chunk.at_most(columns), x_row, calls)
             with k.loop(start, whole, full) as q:
                 all_tiles(Strip(top + q, out_page + q, first, rows, [None] * DEPTH, ahead))

@@ -25,9 +25,10 @@ import numpy as np
 from parcpd.base.arithmetic import ceil_div
 from parcpd.base.partition import share
 from parcpd.base.types import Array
+from parcpd.kernels.jit.cpu import DEPTH, LINE_BYTES
 
 PAGE_BYTES = 4096
-TALLEST_BAND = 64  # so that a strip stays in the level-1 cache
+STRIP_BYTES = 1 << 14  # so that a strip stays in the level-1 cache
 WEIGHT_BYTES = 400_000  # so that a patch's weights stay in the level-2 cache
 READING_RANK = 24  # up to here, a pass waits for memory more than for arithmetic
 LEAD_BYTES = 13_000
@@ -90,7 +91,7 @@ def best_group(rank: int, lanes: int) -> int:
 
 
 def middle_patch(length: int, columns: int, row_bytes: int, itemsize: int, rank: int) -> Patch:
-    """The cache block of the middle pass.
+    """The cache block of the middle pass, with vectors of 64 bytes.
 
     Long runs of few rows read fastest, but taller bands reload the sums less often. Staging, which
     copies a strip to aligned memory, pays once enough tiles read the strip, and sooner if its rows
@@ -99,7 +100,7 @@ def middle_patch(length: int, columns: int, row_bytes: int, itemsize: int, rank:
     aliased = math.gcd(row_bytes, PAGE_BYTES) >= PAGE_BYTES // 4
     staged = rank > (12 if aliased else READING_RANK)
     if rank >= 48:
-        band = TALLEST_BAND
+        band = STRIP_BYTES // (DEPTH * LINE_BYTES)
     elif staged:
         band = 32
     else:
@@ -113,6 +114,17 @@ def middle_patch(length: int, columns: int, row_bytes: int, itemsize: int, rank:
         return Patch(_evened(length, band), chunk, _evened(columns, 16 * chunk, chunk), staged)
     chunk = _evened(columns, 32 * PAGE_BYTES // (band * itemsize), 64)
     return Patch(_evened(length, band), chunk, chunk, staged)
+
+
+def narrow_middle_patch(length: int, columns: int, itemsize: int, rank: int) -> Patch:
+    """The same with vectors of 32 bytes, whose smaller tiles read a strip twice as often."""
+    band = 16 if rank < 10 else 32 if rank <= 16 else 64 if rank <= READING_RANK else 128
+    staged = rank > 3
+    if columns * itemsize <= PAGE_BYTES:
+        band = max(band, 64 if columns * itemsize <= PAGE_BYTES // 4 else 32)
+        return Patch(_evened(length, band), columns, columns, staged)
+    chunk = PAGE_BYTES // 8 // itemsize
+    return Patch(_evened(length, band), chunk, _evened(columns, 16 * chunk, chunk), staged)
 
 
 def outer_patch(pages: int, columns: int, itemsize: int, rank: int) -> Patch:

@@ -37,6 +37,11 @@ class Cpu:
         return TILE_COLUMNS * self.vector_bytes // 64
 
     @property
+    def rows_together(self) -> int:
+        """Tensor rows per turn of a tile's loop. One row's 12 sums cannot hide the prefetching."""
+        return 1 if self.vector_bytes == 64 else 2
+
+    @property
     def panel_ranks(self) -> int:
         """The most ranks in one pass, so that their weights or sums stay in the level-2 cache."""
         return 2 * self.vector_bytes
