@@ -116,7 +116,7 @@ def engine(request, monkeypatch):
 
     if request.param == "compiled":
         monkeypatch.setattr(passes, "COMPILE_FROM_ENTRIES", 0)
-        monkeypatch.setattr(passes, "_blas_seconds", lambda *arguments: float("inf"))
+        monkeypatch.setattr(type(passes.COSTS), "on_blas", lambda *arguments: float("inf"))
     passes.plan_passes.cache_clear()
     yield request.param
     passes.plan_passes.cache_clear()

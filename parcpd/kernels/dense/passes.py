@@ -1,8 +1,6 @@
-"""The cost model: which passes over a block serve a sweep soonest.
+"""Which passes over a block serve a sweep soonest.
 
-A pass contracts a run of modes, and its result serves the updates of all the others. The costs are
-bytes and flops at nominal speeds, never timings, so the same problem always gets the same plan.
-The bare factors in the estimates of seconds are empirical.
+A pass contracts a run of modes, and its result serves the updates of all the others.
 """
 
 from __future__ import annotations
@@ -14,14 +12,11 @@ from functools import lru_cache
 import numpy as np
 
 from parcpd.base.arithmetic import ceil_div
-from parcpd.kernels.dense import tiling
+from parcpd.kernels.dense.pass_costs import COSTS, gpu_seconds
 from parcpd.kernels.jit.availability import can_compile
-from parcpd.kernels.jit.cpu import DEPTH, LINE_BYTES, TILE_COLUMNS
+from parcpd.kernels.jit.cpu import LINE_BYTES, TILE_COLUMNS
 
-SECONDS_PER_BYTE = 1 / 32e9
-SECONDS_PER_VECTOR_PRODUCT = 1 / 8e9  # one fused multiply-add on a cache line of numbers
 SECONDS_PER_CALL = 5e-6
-GPU_BYTES_PER_SECOND, GPU_FLOPS = 3e12, 55e12  # an H100's; only their ratio decides a plan
 COMPILE_FROM_ENTRIES = 1 << 19  # on smaller blocks, compiling takes longer than it saves
 # Intermediates may take this much, and above LOW_RANK more in proportion, before the plan gives
 # up speed to shrink them.
@@ -162,17 +157,17 @@ def best_pass(
     contracted = tuple(sorted(set(range(order)) - set(kept), reverse=fortran))
     if on_gpu:
         work = partial + entries // kept_entries * rank * 16
-        seconds = _gpu_seconds(view, keeps_middle, itemsize, rank, work)
+        seconds = gpu_seconds(view, keeps_middle, itemsize, rank, work)
         return Pass(kept, contracted, view, keeps_middle, False, seconds, work)
 
-    on_blas = _blas_seconds(view, keeps_middle, itemsize, rank)
-    on_kernel = _kernel_seconds(view, keeps_middle, itemsize, rank)
+    on_blas = COSTS.on_blas(view, keeps_middle, itemsize, rank)
+    on_kernel = COSTS.on_kernel(view, keeps_middle, itemsize, rank)
     compiled = is_large(entries) and on_kernel < on_blas
     weights = entries // kept_entries * _weight_row_bytes(keeps_middle, compiled, itemsize, rank)
     # The tree reads the partial result once for each half of its modes. The weights cross memory
     # three times: they are made, written and read.
     moved = partial * (2 if count > 1 else 1) + 3 * weights
-    around = moved * SECONDS_PER_BYTE + (2 + 2 * count) * SECONDS_PER_CALL
+    around = moved * COSTS.seconds_per_byte + (2 + 2 * count) * SECONDS_PER_CALL
     seconds = around + (on_kernel if compiled else on_blas)
     return Pass(kept, contracted, view, keeps_middle, compiled, seconds, partial + weights)
 
@@ -182,51 +177,3 @@ def _weight_row_bytes(keeps_middle: bool, compiled: bool, itemsize: int, rank: i
         return 16 * rank  # the product, and its halves or a converted copy
     ranks_per_line = LINE_BYTES // itemsize if keeps_middle else TILE_COLUMNS
     return LINE_BYTES * ceil_div(rank, ranks_per_line)
-
-
-def _blas_seconds(
-    view: tuple[int, int, int], keeps_middle: bool, itemsize: int, rank: int
-) -> float:
-    """BLAS packs the block, multiplies and writes the result, one after another."""
-    if keeps_middle and view[0] > 1:  # not one matrix product
-        return math.inf
-    size = math.prod(view) * itemsize
-    narrow = 1 + 4 / view[2]
-    packing = (2.2 if rank > 1 else 1) * size * SECONDS_PER_BYTE
-    products = 1.1 * size / LINE_BYTES * rank * SECONDS_PER_VECTOR_PRODUCT
-    writing = 2 * size * rank / (view[2] if keeps_middle else view[1]) * SECONDS_PER_BYTE
-    return narrow * (packing + products) + writing + view[0] * SECONDS_PER_CALL / 20
-
-
-def _kernel_seconds(
-    view: tuple[int, int, int], keeps_middle: bool, itemsize: int, rank: int
-) -> float:
-    """A kernel reads while it multiplies, so its time is near the greater of the two."""
-    pages, length, columns = view
-    lanes, row_bytes = LINE_BYTES // itemsize, columns * itemsize
-    if keeps_middle:
-        band, chunk, *_ = tiling.outer_patch(pages, columns, itemsize, rank)
-        stores = ceil_div(pages, band) * ceil_div(columns, chunk)
-        group = tiling.best_group(rank, lanes)
-        # Below one vector per entry, the loads are the limit.
-        vectors = max(1.15 / group, tiling.vectors_per_entry(rank, lanes, group))
-        products = ceil_div(length, 8) * 8 * vectors * (pages * (columns + 2) + 8 * group * stores)
-        reads = (1 if pages == 1 else 1.05 + 80 / row_bytes) + stores * rank / (pages * columns)
-    else:
-        band, chunk, *_ = tiling.middle_patch(length, columns, row_bytes, itemsize, rank)
-        vectors = ceil_div(columns, DEPTH // 2 * lanes) * DEPTH // 2
-        products = pages * (length + 4 * ceil_div(length, band)) * vectors * rank
-        reads = (1.1 if chunk == columns else 1.25) + 20 / row_bytes + rank / length
-    reading = math.prod(view) * itemsize * SECONDS_PER_BYTE * reads
-    # The 6-norm is a smooth maximum: where the two are equal, they overlap imperfectly.
-    return (reading**6 + (products * SECONDS_PER_VECTOR_PRODUCT) ** 6) ** (1 / 6)
-
-
-def _gpu_seconds(
-    view: tuple[int, int, int], keeps_middle: bool, itemsize: int, rank: int, work_bytes: int
-) -> float:
-    """The weights and the partial result are each written once and read about twice."""
-    entries = math.prod(view)
-    crossings = 4 if keeps_middle and view[0] > 1 else 1  # pages are first copied into one matrix
-    reading = crossings * entries * itemsize / GPU_BYTES_PER_SECOND
-    return max(reading, 2 * entries * rank / GPU_FLOPS) + 3 * work_bytes / GPU_BYTES_PER_SECOND
