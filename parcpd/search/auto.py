@@ -64,13 +64,15 @@ def _stages(problem: Problem, starts: Starts, effort: float, guided: list[Stage]
     loss = problem.term.observed.loss if guided else GAUSSIAN
     budget = Budget.of(problem, effort, bool(guided))
     rules, rank = Rules(budget), problem.rank
-    enough = partial(_enough, budget, max(EXACT_ERROR, 10 * problem.term.eps))
 
     def annealing(name: str, first_bound: float) -> Phase:
         step = Momentum(partial(rules.bound_at, first_bound), POLICY.annealing_reach)
         return Phase(name, step, rules.annealed, "bounded", rough=True, length=budget.anneal)
 
-    def search(routes: Sequence[Route], after_amdm: str, starts: Starts = starts) -> list[Stage]:
+    def search(
+        routes: Sequence[Route], after_amdm: str, starts: Starts = starts, is_last: bool = True
+    ) -> list[Stage]:
+        enough = partial(_enough, budget, max(EXACT_ERROR, 10 * problem.term.eps), is_last)
         screening = [
             damped_amdm(rank, amdm_has_done_its_part, then=after_amdm),
             warm_up(then="momentum"),
@@ -133,7 +135,7 @@ def _stages(problem: Problem, starts: Starts, effort: float, guided: list[Stage]
         Compress(
             starts,
             draft,
-            search([amdm, amdm, replace(plain, singular=True)], "momentum"),
+            search([amdm, amdm, replace(plain, singular=True)], "momentum", is_last=False),
             on_wide_core,
         ),
         *on_tensor,
@@ -148,8 +150,13 @@ def _method(*phases: Phase) -> Method:
     return Method(phases, keeps_best=True)
 
 
-def _enough(budget: Budget, exact: float, problem: Problem, runs: Sequence[Run]) -> bool:
-    """Whether another start is unlikely to do better, or costs more than the budget has left."""
+def _enough(
+    budget: Budget, exact: float, is_last: bool, problem: Problem, runs: Sequence[Run]
+) -> bool:
+    """Whether another start is unlikely to do better, or costs more than the budget has left.
+
+    Unless the search `is_last`, many minima mean that it will be made again on a wider core.
+    """
     # A guide has had several starts of its own, but knows nothing of weights or rare counts.
     observed, is_sparse = problem.term.observed, problem.term.tensor.storage == "sparse"
     is_guided = not (problem.is_plain or observed.weights or is_sparse)
@@ -168,10 +175,14 @@ def _enough(budget: Budget, exact: float, problem: Problem, runs: Sequence[Run])
     else:
         # Starts that soon settle, apart and with no cancelling, chose among more than the rank.
         run = runs[winner]
-        has_settled = run.stop != SET_ASIDE and len(run.history) < budget.anneal(problem)
+        has_settled = (
+            runs[-1].stop != SET_ASIDE
+            and run.stop != SET_ASIDE
+            and len(run.history) < budget.anneal(problem)
+        )
         differ = max(objectives) > (1 + POLICY.same_error) * least
         is_rugged = has_settled and differ and run.best.size <= 1
-    allowed = budget.sweeps(problem) * (POLICY.rugged_work if is_rugged else 1)
+    allowed = budget.sweeps(problem) * (POLICY.rugged_work if is_rugged and is_last else 1)
     if sweeps + budget.anneal(problem) / 2 > allowed:
         return True
     if least <= (1 + POLICY.same_error) * problem.floor + exact:

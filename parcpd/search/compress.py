@@ -62,6 +62,10 @@ class Compress:
             core = following
         monitor.after_sweep(run.history[0])
         if not is_trusted:
+            term = problem.term
+            if not (problem.is_restricted or term.missing or term.tensor.storage == "streamed"):
+                # No wide core paid. Polishing alone would keep the tight one's choice of components.
+                run = replace(run, phase="mild anneal", phase_began=1, bound=POLICY.bound)
             return Candidates((run,), run)
         found = fit.core.candidates
         tally = replace(found.tally, shared_core=True)

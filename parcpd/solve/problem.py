@@ -76,7 +76,9 @@ class Problem:
 
     @cached_property
     def sweep_work(self) -> float:
-        return self.term.sweep_work(self.rank)
+        """Only a core is sure to be on one process, so only its budget counts on `plain_sweep`."""
+        is_plain_core = self.is_surrogate and self.is_free
+        return (self.term.core_work if is_plain_core else self.term.sweep_work)(self.rank)
 
     @cached_property
     def rough(self) -> Problem:

@@ -136,6 +136,10 @@ class LeastSquares:
         speed = 2 if self.tensor.size * rank >= FLOAT32_FROM else 1
         return dense_sweep_work(self.tensor.shape, rank, self.PASSES / speed)
 
+    def core_work(self, rank: int) -> float:
+        """The same, if the term is a core's and has no penalty."""
+        return self.sweep_work(rank)
+
     def plain_work(self, rank: int) -> float:
         """That of an ALS sweep if no entry were missing, to which a search's budget is tied."""
         return dense_sweep_work(self.tensor.shape, rank)

@@ -13,7 +13,7 @@ from parcpd.kernels.dense.small_sweep import SmallSweep
 from parcpd.kernels.jit.availability import CompileError, can_compile
 from parcpd.kernels.jit.signature import address_of
 from parcpd.terms.incomplete import Imputed
-from parcpd.terms.least_squares import FLOAT32_FROM, LeastSquares, Probe
+from parcpd.terms.least_squares import FLOAT32_FROM, UPDATE_WORK, LeastSquares, Probe
 
 FEWEST_ENTRIES = 100  # a toy is fitted before the compiler has been imported
 SOLVE_PRODUCTS = 1 << 17  # with more, BLAS's faster solves repay Python's time
@@ -44,12 +44,17 @@ class Small(LeastSquares):
         self._overlap = found, swept.overlap
         return swept.weights, found
 
+    def core_work(self, rank: int) -> float:
+        saved = (self.tensor.ndim - 1) * UPDATE_WORK  # Python is called once, and not for each mode
+        return self.sweep_work(rank) - saved * self._is_light(rank)
+
+    def _is_light(self, rank: int) -> bool:
+        tensor = self.tensor
+        return rank * tensor.size < FLOAT32_FROM and rank**2 * sum(tensor.shape) < SOLVE_PRODUCTS
+
     def _sweep_at(self, rank: int) -> SmallSweep | None:
-        tensor, sweep = self.tensor, self._sweep
-        is_light = (
-            rank * tensor.size < FLOAT32_FROM and rank**2 * sum(tensor.shape) < SOLVE_PRODUCTS
-        )
-        if not (is_light and can_compile()):
+        sweep = self._sweep
+        if not (self._is_light(rank) and can_compile()):
             return None
         entries = self.block.part(self.layout.box)  # which fills any gaps
         if sweep and (sweep.rank, sweep.address) == (rank, address_of(entries)):
