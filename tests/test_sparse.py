@@ -185,6 +185,22 @@ def test_a_completion_of_centred_data_is_near_its_end_after_three_sweeps(shape):
     assert parcpd.cp(X, 5, n_starts=1, max_sweeps=3).rel_error < 0.11
 
 
+@pytest.mark.parametrize("options", [{"max_sweeps": 0}, {"max_sweeps": 4}, {"nonnegative": True}])
+def test_a_search_in_float32_reports_the_true_error(engine, small_runs, monkeypatch, options):
+    monkeypatch.setattr("parcpd.terms.sparse_terms.FLOAT32_FROM_ENTRIES", 0)
+    sparse, array = both((9, 200, 7), change=counts, share=0.2)  # the long mode is updated first
+    result = parcpd.cp(sparse, 2, n_starts=2, **options)
+    assert result.rel_error == pytest.approx(true_error(array, result.model), 1e-11)
+    assert np.linalg.norm(result.model.factors[1], axis=0) == pytest.approx(1, 1e-12)
+
+
+def test_a_search_that_begins_in_float32_ends_an_exact_fit_in_float64(small_runs, monkeypatch):
+    monkeypatch.setattr("parcpd.terms.sparse_terms.FLOAT32_FROM_ENTRIES", 0)
+    array = full([A * (A > 0) for A in gaussian_factors((9, 200, 7), 2)])
+    X = parcpd.from_entries(np.argwhere(array), array[array != 0], array.shape, storage="sparse")
+    assert true_error(array, parcpd.cp(X, 2).model) < 1e-8
+
+
 def test_auto_finds_the_rates_of_events():
     X, planted = parcpd.synthetic((60, 50, 40), 3, nonzeros=20_000)
     array, result = whole(X), parcpd.cp(X, 3, loss="poisson", n_starts=2, tol=1e-6)

@@ -74,10 +74,14 @@ class RankChoice:
         ]
         if elbows and self._sharpness(best := max(elbows, key=self._sharpness)) >= SHARP:
             before, at = (rows[i]["rel_error"] for i in (best - 1, best))
+            rest = (
+                "no higher rank predicts held-out entries significantly better"
+                if self._is_unbeaten(best)
+                else "what is left is small structure rather than pure noise"
+            )
             return rows[best], (
                 f"the error falls from {before:.3g} to {at:.3g} at this rank, and then by at most "
-                f"{-math.expm1(-self._gain_after(best)):.1%} per component; what is left is small "
-                "structure rather than pure noise"
+                f"{-math.expm1(-self._gain_after(best)):.1%} per component; {rest}"
             )
         return self._without_elbow(top)
 

@@ -332,7 +332,7 @@ def _samples(observed: Observed, mode: int, verb: str) -> Array:
 
 def _require_room(observed: Observed, model: CPModel, count: int) -> None:
     if observed.tensor.storage == "sparse":
-        refuse_sparse("the bootstrap and the jackknife")
+        refuse_sparse("validate, the bootstrap and the jackknife, unlike split_half,")
     if observed.tensor.storage == "streamed":
         refuse_streamed("the bootstrap and the jackknife")
     size = 16 * count * (model.rank + 1) * sum(model.shape) + observed.tensor.block.nbytes

@@ -64,7 +64,7 @@ class Compress:
         if not is_trusted:
             term = problem.term
             if not (problem.is_restricted or term.missing or term.tensor.storage == "streamed"):
-                # No wide core paid. Polishing alone would keep the tight one's choice of components.
+                # No wide core paid, and polishing would keep the tight one's choice of components.
                 run = replace(run, phase="mild anneal", phase_began=1, bound=POLICY.bound)
             return Candidates((run,), run)
         found = fit.core.candidates

@@ -76,12 +76,12 @@ class Prune:
         rounds = max(1, round(ROUNDS * self.effort))
         rng = np.random.default_rng([self.starts.seed, index])
         best = layout.group.from_root(lambda: _exchanged(small, rounds, rng))
-        factors, dtype = [], term.tree.dtype
+        factors = []
         for mode, (A, rows) in enumerate(zip(best.factors, self.heavy.rows, strict=True)):
             places = np.full(layout.shape[mode], -1)
             places[rows[small.term.layout.box[mode]]] = np.arange(len(A))
             met = np.flatnonzero((places := places[layout.box[mode]]) >= 0)
-            factors.append(np.zeros((len(places), rank), dtype))
+            factors.append(np.zeros((len(places), rank), term.factor_type(mode, rank)))
             factors[-1][met] = A[places[met]]
         return State(best.weights * small.term.norm / term.norm, tuple(factors))
 

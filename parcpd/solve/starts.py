@@ -55,7 +55,7 @@ class Starts:
         # A term puts another mode first if its factor is too long to be drawn for nothing.
         unread = problem.forgotten_mode if term.first_mode else None
         factors = [
-            np.ones((rows, rank), term.tree.dtype)
+            np.ones((rows, rank), term.factor_type(k, rank))
             if k == unread
             else drawn_rows(layout, k, rank, draw)
             for k, rows in enumerate(layout.block_shape)

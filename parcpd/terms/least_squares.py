@@ -105,6 +105,9 @@ class LeastSquares:
     def rounding(self) -> float:
         return ROUNDING[self.tree.dtype.type.__name__]
 
+    def factor_type(self, mode: int, rank: int) -> DTypeLike:
+        return float
+
     def use_float64(self) -> bool:
         """Make the passes in float64 from now on. False if they already are."""
         if self.tree.dtype == np.float64:

@@ -66,6 +66,11 @@ class SparseLeastSquares(LeastSquares):
     def _tree(self, dtype: DTypeLike) -> Any:
         return SparseTree(self.observed.tensor.listed, 1 / self.norm, self.BY_ROW, dtype)
 
+    def factor_type(self, mode: int, rank: int) -> DTypeLike:
+        """Only a tall factor, which is never sent anywhere, is worth holding in float32."""
+        factor = np.broadcast_to(0.0, (self.layout.shape[mode], rank))
+        return self.tree.dtype if self.layout.group.size == 1 and tall.is_tall(factor) else float
+
     def use_float64(self) -> bool:
         if self.tree.dtype == np.float64:
             return False
@@ -91,8 +96,7 @@ class SparseLeastSquares(LeastSquares):
         tree: Any = self.tree
         is_first = mode == self.first_mode
         M = self.layout.reduce_scatter(mode, tree.mttkrp(mode, matrices, is_first))
-        if self.layout.group.size > 1 or not tall.is_tall(M):
-            M = M.astype(float, copy=False)
+        M = M.astype(self.factor_type(mode, M.shape[1]), copy=False)
         self._last = None if is_first else (mode, M)
         return M
 
