@@ -173,3 +173,12 @@ def test_groups_are_matched_by_label_and_stay_text(study, folder):
     ):
         with pytest.raises(InputError, match=words):
             parcpd.plot(result, color_by)
+
+
+@pytest.mark.serial
+def test_noise_of_uneven_size_is_not_called_structure():
+    rng = np.random.default_rng(0)
+    rates = parcpd.CPModel(None, [rng.gamma(0.7, 0.6, (n, 3)) for n in (60, 40, 50)]).to_array()
+    scan = parcpd.scan_ranks(rng.poisson(1.8 * rates), range(1, 5))
+    assert scan.suggested_rank == 3
+    assert "per component; no higher rank predicts" in scan.reason

@@ -199,7 +199,8 @@ class EntryRows:
             yield slice(start, stop), self.starts.searchsorted(np.arange(start, stop), "right") - 1
 
     def _product(self, matrices: Sequence[Array], entries: slice) -> Array:
-        return hadamard([A[i[entries]] for A, i in zip(matrices, self.indices, strict=True)])
+        pairs = zip(matrices, self.indices, strict=True)
+        return hadamard([A[i[entries]].astype(float, copy=False) for A, i in pairs])
 
 
 def _add(out: Array, rows: Array, terms: Array) -> None:
