@@ -157,13 +157,17 @@ def _lines_before(path: Path, place: int) -> int:
 def _of_piece(piece: Piece, limits: Limits, is_large: bool) -> Entries:
     found = _compiled_columns(piece.text, limits.order) if is_large else None
     if found is None:
-        rows = _rows(piece, limits.order + 1)
-        found = rows.T[:-1], rows.T[-1]
+        columns = np.ascontiguousarray(_rows(piece, limits.order + 1).T)
+        found = columns[:-1], columns[-1]
     indices, values = found
     least, most = indices.min(axis=1, initial=0xFFFFFFFF), indices.max(axis=1, initial=0)
-    is_plain = indices.dtype.kind == "u" and (least >= limits.base).all()
-    is_sound = is_plain and (most <= (limits.most or LARGEST_INDEX - 1)).all()
-    if not is_sound and (fault := limits.fault(np.column_stack([*indices, values]))):
+    is_plain = indices.dtype.kind == "u" or (
+        np.isfinite(values).all() and (indices == np.floor(indices)).all()
+    )
+    is_within = (least >= limits.base).all() and (most <= (limits.most or LARGEST_INDEX - 1)).all()
+    if not (is_plain and is_within) and (
+        fault := limits.fault(np.column_stack([*indices, values]))
+    ):
         number = [number for number, _ in _lines(piece)][fault[0]]
         raise InputError(f"line {number} {fault[1]}")
     return Entries(list(indices), values).compact(tuple(most + 1.0))
